@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.20)
+project(anneal VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Train, fine-tune and run transformers on the Apple Neural Engine")
+
+option(ANNEAL_WERROR "Treat warnings as errors" OFF)
+set(ANNEAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g") # assertions stay on
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE _DARWIN_C_SOURCE)
+add_compile_options(-Wall -Wextra -fno-math-errno)
+if(ANNEAL_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(ANNEAL_SANITIZE)
+  add_compile_options(-fsanitize=${ANNEAL_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ANNEAL_SANITIZE})
+endif()
+
+include(cmake/dependencies.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+add_library(anneal_objects OBJECT ${library_sources})
+target_include_directories(anneal_objects PUBLIC include src)
+target_compile_options(anneal_objects PRIVATE -Wconversion)
+target_link_libraries(anneal_objects PUBLIC anneal_dependencies)
+set_source_files_properties(src/api/version.c PROPERTIES
+                            COMPILE_DEFINITIONS ANNEAL_VERSION="${PROJECT_VERSION}")
+
+add_library(anneal_shared SHARED $<TARGET_OBJECTS:anneal_objects>)
+add_library(anneal_static STATIC $<TARGET_OBJECTS:anneal_objects>)
+foreach(library anneal_shared anneal_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME anneal)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE anneal_dependencies)
+endforeach()
+set_target_properties(anneal_shared PROPERTIES SOVERSION 0)
+
+# Each part that builds on the library describes itself.
+enable_testing()
+foreach(part cli bridge examples bench tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()

@@ -1,0 +1,5 @@
+#include "anneal/core.h"
+
+const char *anneal_version(void) {
+    return ANNEAL_VERSION;
+}

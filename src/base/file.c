@@ -1,0 +1,183 @@
+#include "base/file.h"
+
+#include "base/buffer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool map_descriptor(MappedFile *file, int descriptor, const char *path,
+                           anneal_error *error) {
+    struct stat status;
+    if (fstat(descriptor, &status))
+        return fail(error, "cannot read %s: %s", path, strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        return fail(error, "cannot read %s: it is %s", path,
+                    S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+    size_t size = (size_t)status.st_size;
+    const void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
+    if (data == MAP_FAILED)
+        return fail(error, "cannot map %s: %s", path, strerror(errno));
+    *file = (MappedFile){data, size};
+    return true;
+}
+
+bool file_map(MappedFile *file, const char *path, anneal_error *error) {
+    *file = (MappedFile){0};
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hang us */
+    if (descriptor < 0)
+        return fail(error, "cannot open %s: %s", path, strerror(errno));
+    bool ok = map_descriptor(file, descriptor, path, error);
+    close(descriptor);
+    return ok;
+}
+
+void file_unmap(MappedFile *file) {
+    if (file->size)
+        munmap((void *)file->data, file->size);
+    *file = (MappedFile){0};
+}
+
+/* On macOS, fsync leaves the data in the drive's own cache. */
+static int sync_to_disk(int descriptor) {
+#ifdef F_FULLFSYNC
+    if (fcntl(descriptor, F_FULLFSYNC) == 0)
+        return 0;
+#endif
+    return fsync(descriptor);
+}
+
+bool file_begin(FileWriter *writer, const char *path, anneal_error *error) {
+    *writer = (FileWriter){strdup(path), string_format("%s.partial", path), -1, 0};
+    if (!writer->path || !writer->partial) {
+        file_abandon(writer);
+        return fail_with(error, ANNEAL_NO_MEMORY, "out of memory saving %s", path);
+    }
+    writer->descriptor = open(writer->partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (writer->descriptor >= 0)
+        return true;
+    fail(error, "cannot create %s: %s", path, strerror(errno));
+    file_abandon(writer);
+    return false;
+}
+
+void file_write(FileWriter *writer, const void *data, size_t size) {
+    const char *next = data;
+    while (size && !writer->failure) {
+        ssize_t written = write(writer->descriptor, next, min_size(size, 1 << 30));
+        if (written >= 0) {
+            next += written;
+            size -= (size_t)written;
+        } else if (errno != EINTR) {
+            writer->failure = errno;
+        }
+    }
+}
+
+bool file_commit(FileWriter *writer, anneal_error *error) {
+    if (!writer->failure && sync_to_disk(writer->descriptor))
+        writer->failure = errno;
+    bool ok = writer->failure
+                  ? fail(error, "cannot write %s: %s", writer->path, strerror(writer->failure))
+                  : path_rename(writer->partial, writer->path, error);
+    file_abandon(writer);
+    return ok;
+}
+
+void file_abandon(FileWriter *writer) {
+    if (writer->descriptor >= 0 && writer->partial) {
+        close(writer->descriptor); /* already synced, or being discarded */
+        unlink(writer->partial);
+    }
+    free(writer->path);
+    free(writer->partial);
+    *writer = (FileWriter){.descriptor = -1};
+}
+
+bool file_replace(const char *path, const void *data, size_t size, anneal_error *error) {
+    FileWriter writer;
+    if (!file_begin(&writer, path, error))
+        return false;
+    file_write(&writer, data, size);
+    return file_commit(&writer, error);
+}
+
+bool path_rename(const char *from, const char *to, anneal_error *error) {
+    char *copy = strdup(to);
+    if (!copy)
+        return fail_with(error, ANNEAL_NO_MEMORY, "out of memory saving %s", to);
+    bool ok = rename(from, to) == 0 || fail(error, "cannot replace %s: %s", to, strerror(errno));
+    int folder = ok ? open(dirname(copy), O_RDONLY | O_CLOEXEC) : -1;
+    if (folder >= 0) {
+        if (sync_to_disk(folder) && errno != EINVAL && errno != ENOTSUP) /* some disks can't */
+            ok = fail(error, "cannot write %s: %s", to, strerror(errno));
+        close(folder);
+    }
+    free(copy);
+    return ok;
+}
+
+bool path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool path_is_directory(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool path_stays_inside(const char *relative) {
+    for (const char *part = relative;; part++) {
+        size_t length = strcspn(part, "/");
+        if (length == 0 || (length == 2 && part[0] == '.' && part[1] == '.'))
+            return false;
+        part += length;
+        if (!*part)
+            return true;
+    }
+}
+
+bool directory_create(const char *path, anneal_error *error) {
+    char *parents = strdup(path);
+    if (!parents)
+        return fail_with(error, ANNEAL_NO_MEMORY, "out of memory creating %s", path);
+    for (char *slash = strchr(parents, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(parents, 0777); /* a failure that matters shows below */
+        *slash = '/';
+    }
+    free(parents);
+    int cause = mkdir(path, 0777) ? errno : 0;
+    return path_is_directory(path) ||
+           fail(error, "cannot create the folder %s: %s", path, strerror(cause));
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    return remove(path) && errno != ENOENT ? -1 : 0;
+}
+
+bool path_remove(const char *path, anneal_error *error) {
+    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) && errno != ENOENT)
+        return fail(error, "cannot remove %s: %s", path, strerror(errno));
+    return true;
+}
+
+char *cache_home(anneal_error *error) {
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (!(cache && *cache) && !(home && *home)) {
+        fail(error, "there is no cache folder: set HOME or XDG_CACHE_HOME");
+        return NULL;
+    }
+    char *path = cache && *cache ? strdup(cache) : string_format("%s/.cache", home);
+    if (!path)
+        fail_memory(error, "finding the cache folder");
+    return path;
+}

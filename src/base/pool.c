@@ -1,0 +1,186 @@
+#include "base/pool.h"
+
+#include "base/memory.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#else
+#include <sched.h>
+#endif
+
+/* Kernels follow each other within microseconds, and waking a sleeper takes tens of them. */
+enum { SPINS_BEFORE_SLEEP = 4000 };
+
+typedef struct Worker {
+    Pool *pool;
+    pthread_t thread;
+    void *scratch;
+} Worker;
+
+struct Pool {
+    PoolTask *task;
+    void *context;
+    size_t count;
+    atomic_size_t unclaimed, unfinished; /* tasks of the current loop */
+    atomic_size_t sleepers;
+    atomic_bool closing;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    size_t threads, started;
+    char *scratch;
+    Worker workers[];
+};
+
+static size_t performance_cores(void) {
+#ifdef __APPLE__
+    int cores = 0;
+    size_t size = sizeof cores;
+    if (sysctlbyname("hw.perflevel0.physicalcpu", &cores, &size, NULL, 0) == 0 && cores > 0)
+        return (size_t)cores;
+#else
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return (size_t)CPU_COUNT(&allowed);
+#endif
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 0 ? (size_t)online : 1;
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static bool has_work(Pool *pool) {
+    return atomic_load(&pool->unclaimed) > 0 || atomic_load(&pool->closing);
+}
+
+static bool is_finished(Pool *pool) {
+    return atomic_load(&pool->unfinished) == 0;
+}
+
+static void wait_until(Pool *pool, bool (*ready)(Pool *)) {
+    for (int spin = 0; spin < SPINS_BEFORE_SLEEP; spin++) {
+        if (ready(pool))
+            return;
+        relax();
+    }
+    pthread_mutex_lock(&pool->mutex);
+    atomic_fetch_add(&pool->sleepers, 1);
+    while (!ready(pool))
+        pthread_cond_wait(&pool->changed, &pool->mutex);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+static void wake_sleepers(Pool *pool) {
+    if (atomic_load(&pool->sleepers) == 0)
+        return;
+    pthread_mutex_lock(&pool->mutex);
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+/* The loop cannot end while a claimed task runs, so its fields are safe to read only then. A
+ * thread that the system has set aside therefore delays nobody. */
+static void run_tasks(Pool *pool, void *scratch) {
+    size_t left = atomic_load(&pool->unclaimed);
+    while (left > 0) {
+        if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1))
+            continue;
+        pool->task(pool->context, pool->count - left, scratch);
+        if (atomic_fetch_sub(&pool->unfinished, 1) == 1)
+            wake_sleepers(pool);
+        left = atomic_load(&pool->unclaimed);
+    }
+}
+
+static void *work(void *argument) {
+    Worker *worker = argument;
+    while (!atomic_load(&worker->pool->closing)) {
+        wait_until(worker->pool, has_work);
+        run_tasks(worker->pool, worker->scratch);
+    }
+    return NULL;
+}
+
+static size_t scratch_bytes(const Pool *pool) {
+    return (pool->threads + 1) * POOL_SCRATCH_BYTES;
+}
+
+Pool *pool_create(size_t threads, anneal_error *error) {
+    if (threads > POOL_MAX_THREADS) {
+        fail_option(error, "%zu threads is more than the limit of %d", threads, POOL_MAX_THREADS);
+        return NULL;
+    }
+    if (threads == 0)
+        threads = min_size(performance_cores(), POOL_MAX_THREADS);
+    Pool *pool = calloc(1, sizeof *pool + threads * sizeof(Worker));
+    if (!pool) {
+        fail_memory(error, "starting threads");
+        return NULL;
+    }
+    pool->threads = threads;
+    pthread_mutex_init(&pool->mutex, NULL);
+    pthread_cond_init(&pool->changed, NULL);
+    pool->scratch = memory_reserve(scratch_bytes(pool));
+    bool ok = pool->scratch || fail_memory(error, "starting threads");
+    while (ok && pool->started + 1 < threads) {
+        Worker *worker = &pool->workers[pool->started];
+        worker->pool = pool;
+        worker->scratch = pool->scratch + (pool->started + 2) * POOL_SCRATCH_BYTES;
+        int status = pthread_create(&worker->thread, NULL, work, worker);
+        ok = status == 0 || fail(error, "cannot start %zu threads: %s", threads, strerror(status));
+        pool->started += ok;
+    }
+    if (ok)
+        return pool;
+    pool_free(pool);
+    return NULL;
+}
+
+void pool_free(Pool *pool) {
+    if (!pool)
+        return;
+    atomic_store(&pool->closing, true);
+    wake_sleepers(pool);
+    for (size_t i = 0; i < pool->started; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->changed);
+    pthread_mutex_destroy(&pool->mutex);
+    memory_release(pool->scratch, scratch_bytes(pool));
+    free(pool);
+}
+
+size_t pool_threads(const Pool *pool) {
+    return pool->threads;
+}
+
+void pool_run(Pool *pool, size_t count, PoolTask *task, void *context) {
+    void *own_scratch = pool->scratch + POOL_SCRATCH_BYTES;
+    if (count <= 1 || pool->threads == 1) {
+        for (size_t i = 0; i < count; i++)
+            task(context, i, own_scratch);
+        return;
+    }
+    pool->task = task;
+    pool->context = context;
+    pool->count = count;
+    atomic_store(&pool->unfinished, count);
+    atomic_store(&pool->unclaimed, count);
+    wake_sleepers(pool);
+    run_tasks(pool, own_scratch);
+    wait_until(pool, is_finished);
+}
+
+void *pool_shared_scratch(Pool *pool) {
+    return pool->scratch;
+}
