@@ -1,0 +1,90 @@
+/* An engine: something that compiles MIL text and runs it on surfaces. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+typedef enum Chip { CHIP_M1 = 1, CHIP_M2, CHIP_M3, CHIP_M4, CHIP_M5 } Chip;
+
+/* Compiles in the life of one process; Apple's runtime fails after about 119. */
+enum { COMPILE_BUDGET = 100 };
+
+typedef struct Blob {
+    const char *path; /* as the text names it: "@model_path/weights/..." */
+    const void *data; /* the whole file, headers included */
+    size_t size;
+} Blob;
+
+typedef struct ProgramSource {
+    const char *text;
+    size_t text_size;
+    const Blob *blobs;
+    size_t blob_count;
+} ProgramSource;
+
+/* Element (c, h, w) lies at c * plane_stride + h * row_stride + w * its size. */
+typedef struct Port {
+    char name[64];
+    DType dtype;
+    size_t channels, height, width;        /* a batch axis is folded into the channels */
+    size_t row_stride, plane_stride, size; /* bytes */
+} Port;
+
+/* A device's own structs begin with these. Ports are in alphabetical order of name. */
+typedef struct Program {
+    const Port *inputs, *outputs;
+    size_t input_count, output_count;
+} Program;
+
+typedef struct Surface {
+    size_t size;
+} Surface;
+
+typedef struct Request Request;
+
+typedef struct DeviceCounts {
+    uint64_t compiles, dispatches;
+    /* Only the simulator can know these. */
+    uint64_t flops;            /* of matmul and conv: 2 for each product */
+    uint64_t port_bytes;       /* the sizes of the ports of every dispatch */
+    uint64_t hidden_overflows; /* dispatches that made an infinity which reached no output */
+} DeviceCounts;
+
+typedef struct Device Device;
+
+/* `evaluate` may run on another thread than the rest, one call at a time, while other threads
+ * lock surfaces that it does not use. Failures have the code ANNEAL_ENGINE_FAILED, except for
+ * ANNEAL_COMPILE_LIMIT and ANNEAL_NO_MEMORY. */
+typedef struct DeviceOps {
+    /* Retains nothing of `source`. */
+    Program *(*compile)(Device *device, const ProgramSource *source, anneal_error *error);
+    void (*free_program)(Device *device, Program *program);
+
+    /* Zeroed, page-aligned, and rounded up to a size that every chip accepts. */
+    Surface *(*create_surface)(Device *device, size_t size, anneal_error *error);
+    void (*free_surface)(Device *device, Surface *surface);
+    /* The host touches a surface only between these, and never while a dispatch uses it. */
+    void *(*lock)(Device *device, Surface *surface, bool write, anneal_error *error);
+    bool (*unlock)(Device *device, Surface *surface, bool write, anneal_error *error);
+
+    /* One surface for each port, in the program's order. Free a request before its program and
+     * its surfaces. */
+    Request *(*bind)(Device *device, Program *program, Surface *const inputs[],
+                     Surface *const outputs[], anneal_error *error);
+    void (*free_request)(Device *device, Request *request);
+
+    /* Returns when the outputs are written. */
+    bool (*evaluate)(Device *device, Request *request, anneal_error *error);
+
+    void (*close)(Device *device);
+} DeviceOps;
+
+struct Device {
+    const DeviceOps *ops;
+    const char *name; /* "ane", "stand-in" or "sim" */
+    Chip chip;
+    char chip_name[64];    /* "Apple M4 Pro", or "simulated M4" */
+    char os[64];           /* "macOS 15.3 (24D60)", or for the simulator "no OS" */
+    size_t compile_budget; /* against counts.compiles */
+    DeviceCounts counts;
+};
