@@ -9,7 +9,11 @@
 #define ANNEAL_H
 
 #include "anneal/core.h"
+#include "anneal/data.h"
 #include "anneal/device.h"
+#include "anneal/diagnose.h"
+#include "anneal/kernel.h"
 #include "anneal/model.h"
+#include "anneal/train.h"
 
 #endif
