@@ -1,7 +1,10 @@
 /* What decides a model's mathematics. */
 #pragma once
 
+#include "base/dtype.h"
 #include "base/error.h"
+
+#include <jansson.h>
 
 typedef enum Family { FAMILY_LLAMA, FAMILY_MISTRAL, FAMILY_QWEN2, FAMILY_QWEN3 } Family;
 
@@ -11,7 +14,15 @@ typedef struct Rope {
     double factor, low_frequency_factor, high_frequency_factor, original_positions;
 } Rope;
 
-enum { MAX_STOP_TOKENS = 16 };
+enum {
+    MAX_STOP_TOKENS = 16,
+    MAX_VOCABULARY = 1 << 22,
+    MAX_WIDTH = 1 << 16, /* also of all the heads together */
+    MAX_FFN_WIDTH = 1 << 18,
+    MAX_LAYERS = 1 << 10,
+    MAX_HEAD_SIZE = 1 << 10,
+    MAX_POSITIONS = 1 << 30,
+};
 
 typedef struct Config {
     Family family;
@@ -26,3 +37,26 @@ typedef struct Config {
     int32_t stop_tokens[MAX_STOP_TOKENS];
     size_t stop_token_count;
 } Config;
+
+/* Whether the sizes are within the limits and agree, and the family can express the rest. */
+bool config_check(const Config *config, anneal_error *error);
+
+/* The contents of a Hugging Face config.json, in transformers 4's or 5's spelling. A key that
+ * changes the mathematics and is not supported is refused by name. */
+bool config_from_json(Config *config, const json_t *json, anneal_error *error);
+
+/* In both spellings, with "anneal_residual_scale" unless that is 1. NULL when out of memory. */
+json_t *config_to_json(const Config *config, DType dtype);
+
+/* Adds the ids under "eos_token_id", which generation_config.json has too. */
+bool config_add_stop_tokens(Config *config, const json_t *json, anneal_error *error);
+
+/* The type that a config.json claims for its weights; F32 if it names none that we know. */
+DType config_dtype(const json_t *json);
+
+/* False if there is no preset of that name. */
+bool config_preset(Config *config, const char *name);
+extern const char config_preset_names[]; /* for messages */
+
+/* 1 / sqrt(2 layers) */
+float config_deepnet_scale(const Config *config);
