@@ -45,6 +45,11 @@ foreach(library anneal_shared anneal_static)
 endforeach()
 set_target_properties(anneal_shared PROPERTIES SOVERSION 0)
 
+# For tests and benchmarks, which reach past the public API.
+add_library(anneal_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:anneal_objects>)
+target_include_directories(anneal_internal INTERFACE include src)
+target_link_libraries(anneal_internal INTERFACE anneal_dependencies)
+
 # Each part that builds on the library describes itself.
 enable_testing()
 foreach(part cli bridge examples bench tests)

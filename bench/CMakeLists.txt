@@ -1,0 +1,10 @@
+# Each file times a part of the library from inside, and builds as bench/bench_NAME.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_custom_target(benchmarks)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(bench_${name} EXCLUDE_FROM_ALL ${source})
+  target_compile_options(bench_${name} PRIVATE -Wconversion)
+  target_link_libraries(bench_${name} PRIVATE anneal_internal)
+  add_dependencies(benchmarks bench_${name})
+endforeach()

@@ -1,0 +1,11 @@
+# Each example is one file that sees only the public header, and builds as examples/NAME.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_custom_target(examples)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(example_${name} EXCLUDE_FROM_ALL ${source})
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_compile_options(example_${name} PRIVATE -Wconversion)
+  target_link_libraries(example_${name} PRIVATE anneal_shared m)
+  add_dependencies(examples example_${name})
+endforeach()

@@ -1,0 +1,143 @@
+"""What the comparisons share: the built command, test data, and models from transformers."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ANNEAL_BUILD", ROOT / "build")).resolve()
+FAMILIES = ["llama", "qwen2", "qwen3"]
+
+
+def built(name):
+    """A file under the build folder. A missing one is a failure, never a skip."""
+    path = BUILD / name
+    if not path.exists():
+        pytest.fail(f"{path} is not built; run `make programs`, or set ANNEAL_BUILD")
+    return path
+
+
+def library(name="anneal"):
+    return built(f"lib{name}.{'dylib' if sys.platform == 'darwin' else 'so'}")
+
+
+def run(*command, status=0, env=None, **options):
+    """Runs a program, with `env` added to the environment, and checks its exit status."""
+    command = [str(word) for word in command]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | (env or {}), **options
+    )
+    assert result.returncode == status, f"{' '.join(command)}\n{result.stderr}"
+    return result
+
+
+def anneal(*arguments, **options):
+    return run(built("anneal"), *arguments, **options)
+
+
+def anneal_json(*arguments, type=None, **options):
+    """The command's JSON lines, or only those of one type."""
+    output = anneal(*arguments, "--json", **options).stdout
+    lines = [json.loads(line) for line in output.split("\n") if line]
+    return [line for line in lines if type is None or line.get("type") == type]
+
+
+def data_path(name):
+    """A file of the public data that is not shipped. Skips the test without it."""
+    folder = os.environ.get("ANNEAL_TEST_DATA")
+    if not folder or not (Path(folder) / name).exists():
+        pytest.skip(f"needs {name} in the folder that ANNEAL_TEST_DATA names")
+    return Path(folder).resolve() / name
+
+
+@functools.cache
+def _fetch(name, patterns):
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))
+    except OSError as error:
+        return str(error).splitlines()[0]
+
+
+def hub_model(name, weights=True):
+    """The folder of a Hub model. Skips the test if it cannot be had."""
+    patterns = ("*.json", "*.jinja", "*.txt", "*.model") + (("*.safetensors",) if weights else ())
+    found = _fetch(name, patterns)
+    if isinstance(found, str):
+        pytest.skip(f"cannot fetch {name}: {found}")
+    return found
+
+
+def random_model(family, folder=None, seed=0, **settings):
+    """A small fp32 transformers model, also saved in `folder` if one is given.
+
+    It has what hides mistakes when absent: grouped heads whose size is not width / heads, no size
+    that is a multiple of 32, and gains and biases far from 1 and 0. `settings` go to its config.
+    """
+    import torch
+    import transformers
+
+    shape = {
+        "vocab_size": 301,
+        "hidden_size": 72,
+        "intermediate_size": 172,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "head_dim": 20,
+        "max_position_embeddings": 512,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": False,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    }
+    config = transformers.AutoConfig.for_model(family, **(shape | settings))
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if "norm" in name:
+                parameter.uniform_(0.3, 2.0)
+            elif name.endswith("bias"):
+                parameter.normal_(0, 0.5)
+            else:
+                parameter.normal_(0, parameter.shape[1] ** -0.5)
+    if folder:
+        model.save_pretrained(folder)
+    return model
+
+
+def random_adapter(model, folder=None, rank=4, alpha=12, seed=0):
+    """Wraps `model`, in place, in a peft LoRA of every block's linear layers, with B not zero."""
+    import peft
+    import torch
+
+    torch.manual_seed(seed)
+    config = peft.LoraConfig(
+        task_type="CAUSAL_LM",
+        r=rank,
+        lora_alpha=alpha,
+        target_modules=[f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")],
+    )
+    adapted = peft.get_peft_model(model, config).eval()
+    with torch.no_grad():
+        for name, parameter in adapted.named_parameters():
+            if "lora_B" in name:
+                parameter.normal_(0, 0.1)
+    if folder:
+        adapted.save_pretrained(folder)
+    return adapted
+
+
+def token_file(path, ids):
+    """Writes ids as a headerless 16-bit token file."""
+    import numpy
+
+    numpy.asarray(ids, dtype="<u2").tofile(path)
+    return path
