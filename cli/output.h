@@ -1,0 +1,63 @@
+/* What commands print. Results go to stdout; progress, warnings and errors go to stderr. */
+#pragma once
+
+#include <anneal.h>
+#include <jansson.h>
+#include <stdio.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF_LIKE(format_index, first) __attribute__((format(printf, format_index, first)))
+
+static inline size_t smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+extern bool json_output; /* --json */
+extern bool quiet;       /* drops results, notices and progress; warnings and errors remain */
+
+/* Prints the library's notices, warnings and progress. */
+void print_event(const anneal_event *event, void *context);
+extern const anneal_listener listener;
+
+void print_notice(const char *format, ...) PRINTF_LIKE(1, 2);
+void print_warning(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Each prints an error and returns the exit status for it. */
+int failure_status(const anneal_error *error); /* ANNEAL_BAD_OPTION is wrong usage */
+int failure_message(const char *format, ...) PRINTF_LIKE(1, 2);
+int usage_error(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Record an error and return false. */
+bool fail_because(anneal_error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+bool refuse(anneal_error *error, const char *format, ...) PRINTF_LIKE(2, 3); /* wrong usage */
+
+/* One line that replaces itself, shown only if stderr is a terminal. Whatever is printed through
+ * this header clears it first. */
+void show_status(const char *format, ...) PRINTF_LIKE(1, 2);
+void clear_status(void);
+
+/* Text from data or a model. Tabs and newlines pass; other control characters, and bytes that are
+ * not UTF-8, become U+FFFD. */
+void print_untrusted(FILE *stream, const char *text, size_t size);
+
+/* "42s", "3m07s", "2h05m". */
+typedef struct Duration {
+    char text[24];
+} Duration;
+Duration duration_of(double seconds);
+
+/* Monotonic. */
+double seconds_now(void);
+
+/* A JSON object that starts with "type", unless that is NULL. Add arrays with jansson itself. */
+json_t *record_new(const char *type);
+void record_number(json_t *record, const char *key, double value); /* null unless finite */
+void record_count(json_t *record, const char *key, uint64_t value);
+void record_flag(json_t *record, const char *key, bool value);
+void record_text(json_t *record, const char *key, const char *text); /* null for NULL */
+void record_bytes(json_t *record, const char *key, const char *text, size_t size);
+
+/* Writes one line and flushes it. */
+bool record_write(FILE *stream, const json_t *record);
+/* Writes it to stdout, and frees it. */
+void record_print(json_t *record);
