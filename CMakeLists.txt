@@ -33,6 +33,11 @@ add_library(anneal_objects OBJECT ${library_sources})
 target_include_directories(anneal_objects PUBLIC include src)
 target_compile_options(anneal_objects PRIVATE -Wconversion)
 target_link_libraries(anneal_objects PUBLIC anneal_dependencies)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(src/kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(src/kernels/avx512.c PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-mavx512dq;-mavx512vl;-mavx512bw;-mfma")
+endif()
 set_source_files_properties(src/api/version.c PROPERTIES
                             COMPILE_DEFINITIONS ANNEAL_VERSION="${PROJECT_VERSION}")
 

@@ -181,3 +181,26 @@ char *cache_home(anneal_error *error) {
         fail_memory(error, "finding the cache folder");
     return path;
 }
+
+Path path_join(const char *directory, const char *name) {
+    Path path;
+    size_t length = strlen(directory);
+    snprintf(path.text, sizeof path.text, "%s%s%s", directory,
+             length && directory[length - 1] == '/' ? "" : "/", name);
+    return path;
+}
+
+bool file_copy(const char *from, const char *to, anneal_error *error) {
+    MappedFile file;
+    if (!file_map(&file, from, error))
+        return false;
+    bool ok = file_replace(to, file.data, file.size, error);
+    file_unmap(&file);
+    return ok;
+}
+
+void file_drop_pages(const void *data, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
+    if (size > skipped)
+        madvise((char *)data + skipped, (size - skipped) / page * page, MADV_DONTNEED);
+}

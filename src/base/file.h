@@ -11,6 +11,8 @@ typedef struct MappedFile {
 
 bool file_map(MappedFile *file, const char *path, anneal_error *error);
 void file_unmap(MappedFile *file); /* accepts an all-zero one */
+/* Says that a part of a view has been read, and need not stay in memory. */
+void file_drop_pages(const void *data, size_t size);
 
 /* Writes beside the destination, and takes its place at the commit. After a failure it ignores
  * further writes, so callers check once, at the commit. */
@@ -30,6 +32,15 @@ bool file_replace(const char *path, const void *data, size_t size, anneal_error 
 
 /* Renames a file or folder, and makes the new name durable. */
 bool path_rename(const char *from, const char *to, anneal_error *error);
+
+/* Too long a path becomes one that every call refuses as too long. */
+typedef struct Path {
+    char text[4200];
+} Path;
+
+Path path_join(const char *directory, const char *name);
+
+bool file_copy(const char *from, const char *to, anneal_error *error);
 
 bool path_exists(const char *path);
 bool path_is_directory(const char *path);

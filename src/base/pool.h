@@ -5,7 +5,7 @@
 
 typedef struct Pool Pool;
 
-enum { POOL_MAX_THREADS = 256, POOL_SCRATCH_BYTES = 32 << 20 };
+enum { POOL_MAX_THREADS = 256, POOL_SCRATCH_BYTES = 64 << 20 };
 
 /* `scratch` is POOL_SCRATCH_BYTES, page-aligned, and private to the thread that runs the task. */
 typedef void PoolTask(void *context, size_t index, void *scratch);

@@ -29,6 +29,7 @@ typedef struct Config {
     size_t vocabulary, width, ffn_width, layers, heads, kv_heads, head_size;
     size_t max_positions;
     size_t sliding_window; /* 0 for none; a longer sequence is refused */
+    size_t first_sliding_layer;
     float norm_epsilon;
     float residual_scale; /* multiplies both branches of every block; 1 for none */
     Rope rope;
@@ -51,8 +52,8 @@ json_t *config_to_json(const Config *config, DType dtype);
 /* Adds the ids under "eos_token_id", which generation_config.json has too. */
 bool config_add_stop_tokens(Config *config, const json_t *json, anneal_error *error);
 
-/* The type that a config.json claims for its weights; F32 if it names none that we know. */
-DType config_dtype(const json_t *json);
+/* Radians for each position, of channels `pair` and `pair` + head_size / 2. */
+double config_rope_frequency(const Config *config, size_t pair);
 
 /* False if there is no preset of that name. */
 bool config_preset(Config *config, const char *name);

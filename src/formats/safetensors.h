@@ -5,23 +5,21 @@
 #include "base/dtype.h"
 #include "base/file.h"
 
-#include <jansson.h>
-
 enum { SAFETENSORS_MAX_RANK = 8, SAFETENSORS_MAX_HEADER = 16 << 20 };
 
 typedef struct SafeTensor {
     const char *name;
-    DType dtype;
-    const char *foreign_type; /* read only: the name of a type that DType lacks, else NULL */
+    DType dtype; /* F32, F16 or BF16 */
     size_t rank, shape[SAFETENSORS_MAX_RANK];
-    const void *data; /* not always aligned */
-    size_t size;      /* read only: in bytes */
+    /* The rest is set by reading. */
+    const char *foreign_type; /* the name of any other type, else NULL */
+    const void *data;         /* not always aligned */
+    size_t size;              /* in bytes */
 } SafeTensor;
 
 typedef struct SafeFile {
     SafeTensor *tensors; /* sorted by name */
     size_t count;
-    json_t *header;
     MappedFile file;
     Arena arena;
 } SafeFile;
@@ -30,16 +28,10 @@ typedef struct SafeFile {
 bool safetensors_open(SafeFile *file, const char *path, anneal_error *error);
 void safetensors_close(SafeFile *file); /* accepts an all-zero one */
 
-/* Each gives NULL where there is none. */
+/* NULL if there is none. */
 const SafeTensor *safetensors_find(const SafeFile *file, const char *name);
-const char *safetensors_metadata(const SafeFile *file, const char *key);
 
 /* Begins a file and writes its header. The caller then writes each tensor's bytes in order with
- * file_write, and ends with file_commit. `metadata` is NULL or an object of strings, and is
- * borrowed; "format": "pt" is added to it. */
+ * file_write, and ends with file_commit. */
 bool safetensors_begin(FileWriter *writer, const char *path, const SafeTensor *tensors,
-                       size_t count, const json_t *metadata, anneal_error *error);
-
-/* The whole file at once, from each tensor's `data`. */
-bool safetensors_save(const char *path, const SafeTensor *tensors, size_t count,
-                      const json_t *metadata, anneal_error *error);
+                       size_t count, anneal_error *error);

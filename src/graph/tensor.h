@@ -31,7 +31,7 @@ static inline size_t shape_count(Shape shape) {
 /* Dense and row-major, in safetensors order: [out, in]. A vector is one column. A graph reads
  * `data` and `gradient` only when it runs, so it can be planned before either exists. */
 typedef struct Parameter {
-    const char *name; /* "model.layers.0.self_attn.q_proj.weight", "....q_proj.lora_A.weight" */
+    const char *name; /* "model.layers.0.self_attn.q_proj.weight" */
     Shape shape;
     bool is_vector; /* a gain or a bias: one dimension in files, and no weight decay */
     bool trainable;

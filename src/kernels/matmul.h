@@ -1,29 +1,13 @@
-/* Matrix products.
- *
- * What holds for every kernel: matrices are row-major, and activations are [channels, tokens].
- * Pointers need only their element's alignment. A kernel allocates nothing and cannot fail, and
- * its result does not depend on which thread ran which part. */
+/* Matrix products, by BLAS or by our own kernel. */
 #pragma once
 
-#include "base/dtype.h"
-#include "base/pool.h"
-
-typedef struct Operand {
-    const void *data;
-    DType dtype;             /* `a` may be F32, F16, BF16 or I8; `b` is F32 */
-    size_t stride;           /* elements between stored rows */
-    bool transposed;         /* the product uses the transpose of what is stored */
-    const float *row_scales; /* I8, which is never transposed: a factor for each row */
-} Operand;
-
-/* c[m, n] = alpha a[m, k] b[k, n] + addend */
-typedef struct Product {
-    float *c;
-    const float *addend; /* NULL, c itself, or another matrix with c's stride */
-    size_t stride;
-    Operand a, b;
-    size_t m, n, k;
-    float alpha;
-} Product;
+#include "kernels/kernels.h"
 
 void matmul(Pool *pool, const Product *product);
+
+/* Accelerate, OpenBLAS, or the instruction set of our own kernel. ANNEAL_MATMUL may be "blas" or
+ * "own". Fails if it is neither, or asks for a BLAS that is not installed. */
+const char *matmul_name(anneal_error *error);
+
+/* False, having done nothing, if no BLAS is installed. */
+bool blas_product(Pool *pool, const Product *product);

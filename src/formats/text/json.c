@@ -2,6 +2,7 @@
 
 #include "formats/text/text.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* One pass ahead of jansson finds where a value ends, holds it to the limits, and respells what
@@ -198,4 +199,19 @@ bool json_next_row(JsonRows *rows, json_t **row, anneal_error *error) {
     *row = parse_value(&scan, error);
     rows->at += scan.at;
     return *row != NULL;
+}
+
+bool json_save_new(const char *path, json_t *json, anneal_error *error) {
+    size_t flags = JSON_INDENT(2) | JSON_REAL_PRECISION(15);
+    size_t size = json ? json_dumpb(json, NULL, 0, flags) : 0;
+    char *text = size ? malloc(size + 1) : NULL;
+    bool ok = (text && json_dumpb(json, text, size, flags) == size) ||
+              fail_with(error, ANNEAL_NO_MEMORY, "out of memory writing %s", path);
+    if (ok) {
+        text[size] = '\n';
+        ok = file_replace(path, text, size + 1, error);
+    }
+    free(text);
+    json_decref(json);
+    return ok;
 }

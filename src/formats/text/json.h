@@ -16,6 +16,9 @@ json_t *json_read_object(const char *path, anneal_error *error);
 /* Parses any one value from UTF-8 in memory. `name` is for messages. */
 json_t *json_parse(const char *text, size_t size, const char *name, anneal_error *error);
 
+/* Replaces the file, indented, and releases `json`. NULL stands for a failed allocation. */
+bool json_save_new(const char *path, json_t *json, anneal_error *error);
+
 /* The string under `key`; NULL if it is absent or no string. `object` may be NULL. */
 const char *json_text(const json_t *object, const char *key);
 

@@ -1,8 +1,0 @@
-#pragma once
-
-#include "anneal/device.h"
-#include "train/runtime.h"
-
-struct anneal_device {
-    Runtime runtime;
-};

@@ -1,0 +1,31 @@
+/* The operations that a model is written in. Activations are [channels, tokens]. */
+#pragma once
+
+#include "graph/graph.h"
+
+Value *embed(Graph *g, Value *table, Value *ids);
+Value *linear(Graph *g, Value *weight, Value *x);
+Value *add_bias(Graph *g, Value *bias, Value *x);
+
+/* Normalises each run of rows alone, so a value with heads is normalised by head. */
+Value *rmsnorm(Graph *g, Value *gain, Value *x, float epsilon);
+
+/* `table` is [head size, tokens]: cosines in its first half, sines in its second. */
+Value *rope(Graph *g, Value *x, Value *table);
+
+/* Causal. `starts` is NULL unless several rows are packed into a sequence. */
+Value *attention(Graph *g, Value *q, Value *k, Value *v, Value *starts);
+
+Value *swiglu(Graph *g, Value *gate, Value *up);
+
+/* factor x + addend, where the addend may be NULL. */
+Value *add(Graph *g, float factor, Value *x, Value *addend);
+
+/* The loss goes through the vocabulary a tile of rows at a time. A tally is [2, tokens]: the log
+ * of the sum of exp(logit) over the tiles so far, and the target's logit once its tile has come.
+ * It is NULL before the first tile. `softmax` is NULL, or the tile's own, worked out elsewhere. */
+Value *softmax(Graph *g, Value *logits);
+Value *tile_loss(Graph *g, Value *logits, Value *softmax, size_t first_row, Value *targets,
+                 Value *tally);
+/* The sum over the targets. */
+Value *cross_entropy(Graph *g, Value *tally, Value *targets);

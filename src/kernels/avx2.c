@@ -1,0 +1,29 @@
+#include "kernels/kernels.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#define LANES 8
+#define TILE_VECTORS 2
+#define KERNELS avx2_kernels
+#define KERNELS_NAME "avx2"
+#include "kernels/generic/vector.h"
+
+INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE Vec square_root(Vec x) {
+    return _mm256_sqrt_ps(x);
+}
+
+INLINE Vec from_halves(Halves x) {
+    return _mm256_cvtph_ps((__m128i)x);
+}
+
+INLINE Halves to_halves(Vec x) {
+    return (Halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+#include "kernels/generic/table.h"
+#endif

@@ -1,0 +1,29 @@
+#include "kernels/kernels.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#define LANES 16
+#define TILE_VECTORS 4
+#define KERNELS avx512_kernels
+#define KERNELS_NAME "avx512"
+#include "kernels/generic/vector.h"
+
+INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE Vec square_root(Vec x) {
+    return _mm512_sqrt_ps(x);
+}
+
+INLINE Vec from_halves(Halves x) {
+    return _mm512_cvtph_ps((__m256i)x);
+}
+
+INLINE Halves to_halves(Vec x) {
+    return (Halves)_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+#include "kernels/generic/table.h"
+#endif

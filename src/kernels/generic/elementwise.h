@@ -1,0 +1,122 @@
+/* SwiGLU, RoPE, biases and sums. */
+#pragma once
+
+#include "kernels/generic/vector.h"
+
+typedef struct FlatJob {
+    float *out, *second_out;
+    const float *a, *b, *c;
+    size_t count;
+    float factor;
+} FlatJob;
+
+INLINE Vec sigmoid(Vec x) {
+    return 1 / (1 + exponential(-x));
+}
+
+static void swiglu_chunk(void *context, size_t index, void *scratch) {
+    (void)scratch;
+    const FlatJob job = *(const FlatJob *)context;
+    for (size_t i = index * CHUNK, end = min_size(job.count, i + CHUNK); i < end; i += LANES) {
+        Vec gate = load(job.a + i, end - i);
+        store(job.out + i, gate * sigmoid(gate) * load(job.b + i, end - i), end - i);
+    }
+}
+
+static void swiglu_backward_chunk(void *context, size_t index, void *scratch) {
+    (void)scratch;
+    const FlatJob job = *(const FlatJob *)context;
+    for (size_t i = index * CHUNK, end = min_size(job.count, i + CHUNK); i < end; i += LANES) {
+        Vec gate = load(job.a + i, end - i), up = load(job.b + i, end - i);
+        Vec open = sigmoid(gate), passed = load(job.c + i, end - i) * open;
+        store(job.out + i, passed * up * (1 + gate * (1 - open)), end - i);
+        store(job.second_out + i, passed * gate, end - i);
+    }
+}
+
+static void scale_add_chunk(void *context, size_t index, void *scratch) {
+    (void)scratch;
+    const FlatJob job = *(const FlatJob *)context;
+    for (size_t i = index * CHUNK, end = min_size(job.count, i + CHUNK); i < end; i += LANES) {
+        Vec addend = job.b ? load(job.b + i, end - i) : splat(0);
+        store(job.out + i, multiply_add(load(job.a + i, end - i), splat(job.factor), addend),
+              end - i);
+    }
+}
+
+static void swiglu(Pool *pool, float *y, const float *gate, const float *up, size_t count) {
+    pool_run(pool, divide_up(count, CHUNK), swiglu_chunk,
+             &(FlatJob){y, .a = gate, .b = up, .count = count});
+}
+
+static void swiglu_backward(Pool *pool, float *dgate, float *dup, const float *gate,
+                            const float *up, const float *dy, size_t count) {
+    pool_run(pool, divide_up(count, CHUNK), swiglu_backward_chunk,
+             &(FlatJob){dgate, dup, gate, up, dy, .count = count});
+}
+
+static void scale_add(Pool *pool, float *y, float factor, const float *x, const float *addend,
+                      size_t count) {
+    pool_run(pool, divide_up(count, CHUNK), scale_add_chunk,
+             &(FlatJob){y, .a = x, .b = addend, .count = count, .factor = factor});
+}
+
+typedef struct RowJob {
+    float *out;
+    const float *x, *other;
+    size_t rows, tokens;
+    float factor;
+} RowJob;
+
+enum { TASK_ROWS = 64 };
+
+static void rope_head(void *context, size_t head, void *scratch) {
+    (void)scratch;
+    const RowJob job = *(const RowJob *)context;
+    size_t half = job.rows / 2 * job.tokens;
+    const float *x = job.x + 2 * half * head;
+    float *y = job.out + 2 * half * head;
+    for (size_t i = 0; i < half; i += LANES) {
+        size_t left = half - i;
+        Vec cosine = load(job.other + i, left),
+            sine = load(job.other + half + i, left) * job.factor;
+        Vec low = load(x + i, left), high = load(x + half + i, left);
+        store(y + i, low * cosine - high * sine, left);
+        store(y + half + i, high * cosine + low * sine, left);
+    }
+}
+
+static void bias_rows(void *context, size_t index, void *scratch) {
+    (void)scratch;
+    const RowJob job = *(const RowJob *)context;
+    for (size_t r = index * TASK_ROWS; r < min_size(job.rows, (index + 1) * TASK_ROWS); r++)
+        for (size_t i = r * job.tokens, end = i + job.tokens; i < end; i += LANES)
+            store(job.out + i, load(job.x + i, end - i) + job.other[r], end - i);
+}
+
+static void sum_some_rows(void *context, size_t index, void *scratch) {
+    (void)scratch;
+    const RowJob job = *(const RowJob *)context;
+    for (size_t r = index * TASK_ROWS; r < min_size(job.rows, (index + 1) * TASK_ROWS); r++) {
+        Vec sum = splat(0);
+        for (size_t i = r * job.tokens, end = i + job.tokens; i < end; i += LANES)
+            sum += load(job.x + i, end - i);
+        job.out[r] = sum_lanes(sum) + (job.other ? job.other[r] : 0);
+    }
+}
+
+static void rope(Pool *pool, float *y, const float *x, const float *table, size_t heads,
+                 size_t size, size_t tokens, float direction) {
+    pool_run(pool, heads, rope_head, &(RowJob){y, x, table, size, tokens, direction});
+}
+
+static void add_bias(Pool *pool, float *y, const float *bias, const float *x, size_t rows,
+                     size_t tokens) {
+    pool_run(pool, divide_up(rows, TASK_ROWS), bias_rows, &(RowJob){y, x, bias, rows, tokens, 0});
+}
+
+static void sum_rows(Pool *pool, float *sums, const float *x, size_t rows, size_t tokens,
+                     bool accumulate) {
+    pool_run(pool, divide_up(rows, TASK_ROWS), sum_some_rows,
+             &(RowJob){sums, x, accumulate ? sums : NULL, rows, tokens, 0});
+}

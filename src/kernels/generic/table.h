@@ -1,0 +1,33 @@
+/* Compiles every kernel for the including file's instruction set. */
+#pragma once
+
+#include "kernels/generic/adamw.h"
+#include "kernels/generic/attention.h"
+#include "kernels/generic/elementwise.h"
+#include "kernels/generic/loss.h"
+#include "kernels/generic/norm.h"
+#include "kernels/generic/product.h"
+
+const Kernels KERNELS = {
+    .name = KERNELS_NAME,
+    .product = product,
+    .rmsnorm = rmsnorm,
+    .rmsnorm_dx = rmsnorm_dx,
+    .rmsnorm_dgain = rmsnorm_dgain,
+    .rope = rope,
+    .attention = attention,
+    .attention_backward = attention_backward,
+    .swiglu = swiglu,
+    .swiglu_backward = swiglu_backward,
+    .scale_add = scale_add,
+    .add_bias = add_bias,
+    .sum_rows = sum_rows,
+    .log_sum_exp = log_sum_exp,
+    .exp_shifted = exp_shifted,
+    .adamw = adamw,
+    .sum_squares = sum_squares,
+    .widen = widen,
+    .to_f16 = to_f16,
+    .from_f16 = from_f16,
+    .peak = peak_of,
+};

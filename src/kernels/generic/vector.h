@@ -1,0 +1,110 @@
+/* Vectors of LANES floats. The files in this folder are written once against them, and compiled
+ * by each instruction set's file, which defines the four operations that are only declared here. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+#include <math.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+
+INLINE Vec multiply_add(Vec a, Vec b, Vec c);
+INLINE Vec square_root(Vec x);
+INLINE Vec from_halves(Halves x);
+INLINE Halves to_halves(Vec x);
+
+INLINE Vec splat(float x) {
+    return x - (Vec){0};
+}
+
+/* Loads and stores take how many elements remain, and touch no more; missing lanes are zero. */
+INLINE Vec load(const float *from, size_t left) {
+    if (__builtin_expect(left >= LANES, 1)) {
+        Vec whole;
+        memcpy(&whole, from, sizeof whole);
+        return whole;
+    }
+    Vec part = {0};
+    memcpy(&part, from, left * sizeof *from);
+    return part;
+}
+
+INLINE void store(float *to, Vec x, size_t left) {
+    if (__builtin_expect(left >= LANES, 1)) {
+        memcpy(to, &x, sizeof x);
+    } else {
+        Vec part = x;
+        memcpy(to, &part, left * sizeof *to);
+    }
+}
+
+INLINE Halves load_halves(const uint16_t *from, size_t left) {
+    if (__builtin_expect(left >= LANES, 1)) {
+        Halves whole;
+        memcpy(&whole, from, sizeof whole);
+        return whole;
+    }
+    Halves part = {0};
+    memcpy(&part, from, left * sizeof *from);
+    return part;
+}
+
+INLINE void store_halves(uint16_t *to, Halves x, size_t left) {
+    if (__builtin_expect(left >= LANES, 1)) {
+        memcpy(to, &x, sizeof x);
+    } else {
+        Halves part = x;
+        memcpy(to, &part, left * sizeof *to);
+    }
+}
+
+INLINE Vec load_typed(const void *from, DType type, size_t at, size_t left) {
+    if (type == DTYPE_F32)
+        return load((const float *)from + at, left);
+    Halves halves = load_halves((const uint16_t *)from + at, left);
+    if (type == DTYPE_F16)
+        return from_halves(halves);
+    return (Vec)(__builtin_convertvector(halves, Bits) << 16);
+}
+
+INLINE Vec choose(Ints condition, Vec yes, Vec no) {
+    return (Vec)((condition & (Ints)yes) | (~condition & (Ints)no));
+}
+
+INLINE Vec maximum(Vec a, Vec b) {
+    return choose(a > b, a, b);
+}
+
+INLINE float sum_lanes(Vec x) {
+    float sum = 0;
+    for (size_t lane = 0; lane < LANES; lane++)
+        sum += x[lane];
+    return sum;
+}
+
+/* Within 2 ulp. Gives 0 below -64, so that no later product is subnormal, which is slow, and
+ * saturates above 88. NaN passes through. */
+INLINE Vec exponential(Vec x) {
+    static const float taylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+    const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
+    Ints vanishes = x < splat(-64);
+    x = choose(x > splat(88), splat(88), x);
+    Vec shifted = multiply_add(x, splat(1.44269504f), splat(rounder));
+    Vec power = shifted - rounder;
+    Vec rest = multiply_add(power, splat(-0.693359375f), x); /* ln 2, in two parts */
+    rest = multiply_add(power, splat(2.12194440e-4f), rest);
+    Vec series = splat(1.0f / 5040);
+    UNROLLED
+    for (size_t i = 0; i < COUNT(taylor); i++)
+        series = multiply_add(series, rest, splat(taylor[i]));
+    return choose(vanishes, splat(0), series * (Vec)(((Bits)shifted + 127) << 23));
+}
+
+/* Elementwise kernels give each task this many elements. */
+enum { CHUNK = 8192 };

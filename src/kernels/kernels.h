@@ -1,0 +1,125 @@
+/* The numeric loops, compiled once for each instruction set.
+ *
+ * Matrices are dense and row-major, and activations are [channels, tokens]. Pointers need only
+ * their element's alignment. A kernel allocates nothing and cannot fail, and its result does not
+ * depend on which thread ran which part. Where it takes `accumulate`, it adds to its result or
+ * replaces it. A "peak" is the largest magnitude, and is infinity if any element is NaN. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/pool.h"
+
+typedef struct Operand {
+    const void *data;
+    DType dtype;     /* `a` may be F32, F16 or BF16; `b` is F32 */
+    size_t stride;   /* elements between stored rows */
+    bool transposed; /* the product uses the transpose of what is stored */
+} Operand;
+
+static inline const void *operand_at(const Operand *operand, size_t row, size_t col) {
+    size_t at = operand->transposed ? col * operand->stride + row : row * operand->stride + col;
+    return (const char *)operand->data + at * dtype_size(operand->dtype);
+}
+
+/* c[m, n] = alpha a[m, k] b[k, n] + addend */
+typedef struct Product {
+    float *c;
+    const float *addend; /* NULL, c itself, or another matrix with c's stride */
+    size_t stride;
+    Operand a, b;
+    size_t m, n, k;
+    float alpha;
+} Product;
+
+/* Each token of each of `groups` runs of `size` rows is normalised alone; all share one gain. */
+typedef struct Norm {
+    size_t groups, size, tokens;
+    float epsilon;
+} Norm;
+
+/* q is [heads * head_size, batch * length]; k and v have kv_heads in place of heads, and query
+ * head h reads KV head h / (heads / kv_heads). Within its own sequence, token t sees the keys from
+ * place starts[t] to its own; NULL starts are all 0. Scores are scaled by 1 / sqrt(head_size). */
+typedef struct Attention {
+    size_t heads, kv_heads, head_size, batch, length;
+    const float *q, *k, *v;
+    const int32_t *starts;
+} Attention;
+
+/* One head's keys, values and their gradients must fit a thread's scratch memory. */
+static inline size_t attention_max_length(size_t head_size) {
+    return ((size_t)1 << 21) / round_up(head_size, 64);
+}
+
+/* One update as torch.optim.AdamW makes it, of the gradient times `gradient_scale`. */
+typedef struct AdamW {
+    double rate, beta1, beta2, epsilon, weight_decay;
+    double gradient_scale; /* averaging and clipping */
+    uint64_t update;       /* counted from 1 */
+} AdamW;
+
+typedef struct Kernels {
+    const char *name;
+
+    /* Callers use matmul(), which knows whether this or BLAS is faster. */
+    void (*product)(Pool *, const Product *);
+
+    void (*rmsnorm)(Pool *, Norm, float *y, const float *gain, const float *x);
+    void (*rmsnorm_dx)(Pool *, Norm, float *dx, const float *gain, const float *x, const float *dy);
+    void (*rmsnorm_dgain)(Pool *, Norm, float *dgain, const float *x, const float *dy,
+                          bool accumulate);
+
+    /* Turns rows i and i + size / 2 of each head. `table` is [size, tokens]: cosines in its first
+     * half, sines in its second. A direction of -1 turns them back, which is also the gradient. */
+    void (*rope)(Pool *, float *y, const float *x, const float *table, size_t heads, size_t size,
+                 size_t tokens, float direction);
+
+    /* Memory is linear in the length. The backward pass recomputes the probabilities, so the
+     * forward pass keeps nothing and may have run elsewhere. */
+    void (*attention)(Pool *, const Attention *, float *y);
+    void (*attention_backward)(Pool *, const Attention *, float *dq, float *dk, float *dv,
+                               const float *dy);
+
+    /* y = silu(gate) up */
+    void (*swiglu)(Pool *, float *y, const float *gate, const float *up, size_t count);
+    void (*swiglu_backward)(Pool *, float *dgate, float *dup, const float *gate, const float *up,
+                            const float *dy, size_t count);
+
+    /* y = factor x + addend, where addend may be NULL. */
+    void (*scale_add)(Pool *, float *y, float factor, const float *x, const float *addend,
+                      size_t count);
+
+    /* y[r, t] = x[r, t] + bias[r], and its gradient. */
+    void (*add_bias)(Pool *, float *y, const float *bias, const float *x, size_t rows,
+                     size_t tokens);
+    void (*sum_rows)(Pool *, float *sums, const float *x, size_t rows, size_t tokens,
+                     bool accumulate);
+
+    /* Each token's log of the sum of exp(logit). */
+    void (*log_sum_exp)(Pool *, float *lse, const float *logits, size_t rows, size_t tokens);
+    /* y[r, t] = exp(x[r, t] - shift[t]); y may be x. A shift of infinity gives zeros. */
+    void (*exp_shifted)(Pool *, float *y, const float *x, const float *shift, size_t rows,
+                        size_t tokens);
+
+    /* Leaves the gradient as it is: the next backward pass overwrites it. */
+    void (*adamw)(Pool *, const AdamW *, float *weights, float *mean, float *variance,
+                  const float *gradient, size_t count);
+    double (*sum_squares)(Pool *, const float *values, size_t count);
+
+    /* The rest run on the calling thread, and take F32, F16 or BF16 where they take a type. */
+    void (*widen)(float *to, const void *from, DType type, size_t count);
+    /* to = fp16(scale from), to nearest even. Returns the peak of scale from, unrounded. */
+    float (*to_f16)(uint16_t *to, const void *from, DType type, size_t count, float scale);
+    /* to = scale from. Returns the peak of from, unscaled. */
+    float (*from_f16)(float *to, const uint16_t *from, size_t count, float scale, bool accumulate);
+    float (*peak)(const void *values, DType type, size_t count);
+} Kernels;
+
+/* The instruction sets that this processor has, fastest first; then NULL. */
+const Kernels *kernels_available(size_t index);
+
+/* The first of those, or the one that ANNEAL_ISA names. */
+const Kernels *kernels(void);
+
+/* Fails if ANNEAL_ISA names none of them. */
+bool kernels_check(anneal_error *error);

@@ -1,0 +1,115 @@
+#include "kernels/matmul.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 };
+
+typedef void Sgemm(int order, int a_form, int b_form, int m, int n, int k, float alpha,
+                   const float *a, int a_stride, const float *b, int b_stride, float beta, float *c,
+                   int c_stride);
+
+#ifdef __APPLE__
+#define BLAS_NAME "Accelerate"
+#define BLAS_PATH "/System/Library/Frameworks/Accelerate.framework/Accelerate"
+#else
+#define BLAS_NAME "OpenBLAS"
+#define BLAS_PATH "libopenblas.so.0"
+#endif
+
+static Sgemm *sgemm;
+static bool blas_has_threads; /* of its own, which we could not turn off */
+static bool use_blas;
+static pthread_once_t loaded = PTHREAD_ONCE_INIT, chosen = PTHREAD_ONCE_INIT;
+
+static void load_blas(void) {
+    void *library = dlopen(BLAS_PATH, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return;
+    sgemm = (Sgemm *)dlsym(library, "cblas_sgemm");
+    void (*set_threads)(int) = (void (*)(int))dlsym(library, "openblas_set_num_threads");
+    if (set_threads)
+        set_threads(1); /* the pool is the one thread budget */
+    blas_has_threads = !set_threads;
+}
+
+static bool asked_for(const char *name) {
+    const char *wanted = getenv("ANNEAL_MATMUL");
+    return strcmp(wanted ? wanted : "", name) == 0;
+}
+
+/* Our kernel measures faster than OpenBLAS with AVX2 and AVX-512 (docs/performance.md). Elsewhere
+ * it is unmeasured, and Accelerate has matrix units that it cannot reach. */
+static void choose(void) {
+    bool ours_is_faster = strncmp(kernels()->name, "avx", 3) == 0;
+    if (asked_for("own") || (ours_is_faster && !asked_for("blas")))
+        return;
+    pthread_once(&loaded, load_blas);
+    use_blas = sgemm != NULL;
+}
+
+const char *matmul_name(anneal_error *error) {
+    pthread_once(&chosen, choose);
+    if (!asked_for("") && !asked_for("own") && !asked_for("blas"))
+        fail_option(error, "ANNEAL_MATMUL must be blas or own");
+    else if (asked_for("blas") && !use_blas)
+        fail(error, "ANNEAL_MATMUL=blas, but %s cannot be loaded", BLAS_PATH);
+    else
+        return use_blas ? BLAS_NAME : kernels()->name;
+    return NULL;
+}
+
+typedef struct BlasJob {
+    const Product *p;
+    size_t rows; /* of a task */
+} BlasJob;
+
+/* BLAS takes only fp32, so other weights are widened a block at a time. */
+static Operand widen_block(float *to, const Operand *a, size_t row, size_t rows, size_t first,
+                           size_t depth) {
+    Operand block = {operand_at(a, row, first), DTYPE_F32, a->stride, a->transposed};
+    if (a->dtype == DTYPE_F32)
+        return block;
+    size_t lines = a->transposed ? depth : rows, length = a->transposed ? rows : depth;
+    for (size_t i = 0; i < lines; i++)
+        kernels()->widen(to + i * length,
+                         (const char *)block.data + i * a->stride * dtype_size(a->dtype), a->dtype,
+                         length);
+    return (Operand){to, DTYPE_F32, length, a->transposed};
+}
+
+static void blas_rows(void *context, size_t index, void *scratch) {
+    const BlasJob *job = context;
+    const Product *p = job->p;
+    size_t row = index * job->rows, rows = min_size(p->m - row, job->rows);
+    size_t most = p->a.dtype == DTYPE_F32 ? p->k : POOL_SCRATCH_BYTES / sizeof(float) / rows;
+    for (size_t r = row; p->addend && p->addend != p->c && r < row + rows; r++)
+        memcpy(p->c + r * p->stride, p->addend + r * p->stride, p->n * sizeof(float));
+    for (size_t first = 0; first < p->k; first += most) {
+        size_t depth = min_size(p->k - first, most);
+        Operand a = widen_block(scratch, &p->a, row, rows, first, depth);
+        sgemm(ROW_MAJOR, a.transposed ? TRANSPOSED : AS_STORED,
+              p->b.transposed ? TRANSPOSED : AS_STORED, (int)rows, (int)p->n, (int)depth, p->alpha,
+              a.data, (int)a.stride, operand_at(&p->b, first, 0), (int)p->b.stride,
+              p->addend || first ? 1 : 0, p->c + row * p->stride, (int)p->stride);
+    }
+}
+
+bool blas_product(Pool *pool, const Product *product) {
+    pthread_once(&loaded, load_blas);
+    if (!sgemm)
+        return false;
+    bool whole = blas_has_threads && product->a.dtype == DTYPE_F32;
+    BlasJob job = {product, round_up(divide_up(product->m, whole ? 1 : pool_threads(pool)), 16)};
+    pool_run(pool, divide_up(product->m, job.rows), blas_rows, &job);
+    return true;
+}
+
+void matmul(Pool *pool, const Product *product) {
+    pthread_once(&chosen, choose);
+    if (use_blas)
+        blas_product(pool, product);
+    else
+        kernels()->product(pool, product);
+}

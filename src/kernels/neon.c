@@ -1,0 +1,29 @@
+#include "kernels/kernels.h"
+
+#if defined(__aarch64__)
+#include <arm_neon.h>
+
+#define LANES 4
+#define TILE_VECTORS 4
+#define KERNELS neon_kernels
+#define KERNELS_NAME "neon"
+#include "kernels/generic/vector.h"
+
+INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
+    return vfmaq_f32(c, a, b);
+}
+
+INLINE Vec square_root(Vec x) {
+    return vsqrtq_f32(x);
+}
+
+INLINE Vec from_halves(Halves x) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(x));
+}
+
+INLINE Halves to_halves(Vec x) {
+    return vreinterpret_u16_f16(vcvt_f16_f32(x));
+}
+
+#include "kernels/generic/table.h"
+#endif

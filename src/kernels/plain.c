@@ -1,0 +1,27 @@
+/* For processors with none of the other instruction sets. */
+#include "kernels/kernels.h"
+
+#define LANES 4
+#define TILE_VECTORS 2
+#define KERNELS plain_kernels
+#define KERNELS_NAME "plain"
+#include "kernels/generic/vector.h"
+
+INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
+    return a * b + c;
+}
+
+INLINE Vec square_root(Vec x) {
+    return (Vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+}
+
+INLINE Vec from_halves(Halves x) {
+    return (Vec){f16_to_float(x[0]), f16_to_float(x[1]), f16_to_float(x[2]), f16_to_float(x[3])};
+}
+
+INLINE Halves to_halves(Vec x) {
+    return (Halves){f16_from_float(x[0]), f16_from_float(x[1]), f16_from_float(x[2]),
+                    f16_from_float(x[3])};
+}
+
+#include "kernels/generic/table.h"

@@ -1,0 +1,157 @@
+/* Opens presets and Hugging Face folders. */
+#include "model/model.h"
+
+#include "formats/text/json.h"
+
+#include <stdio.h>
+
+static bool read_config(Config *config, bool *bytes, const char *folder, anneal_error *error) {
+    Path path = path_join(folder, "config.json");
+    json_t *json = json_read_object(path.text, error);
+    bool ok =
+        json && (config_from_json(config, json, error) || fail_within(error, "%s", path.text));
+    *bytes = json_is_true(json_object_get(json, "anneal_bytes_tokenizer"));
+    json_decref(json);
+    return ok;
+}
+
+static bool open_file(Model *model, const char **paths, const char *name, anneal_error *error) {
+    const char *path = arena_format(&model->arena, "%s", path_join(model->folder, name).text);
+    if (!path)
+        return fail_memory(error, "opening a model");
+    for (size_t i = 0; i < model->file_count; i++)
+        if (strcmp(paths[i], path) == 0)
+            return true;
+    if (!safetensors_open(&model->files[model->file_count], path, error))
+        return false;
+    paths[model->file_count++] = path;
+    return true;
+}
+
+static bool open_shards(Model *model, const char **paths, json_t *map, const char *index,
+                        anneal_error *error) {
+    const char *tensor;
+    const json_t *shard;
+    json_object_foreach(map, tensor, shard) {
+        if (!json_is_string(shard) || !path_stays_inside(json_string_value(shard)))
+            return fail(error, "%s: the file of %.200s is not inside the folder", index, tensor);
+        if (!open_file(model, paths, json_string_value(shard), error))
+            return false;
+    }
+    return model->file_count > 0 || fail(error, "%s: weight_map is missing or empty", index);
+}
+
+/* Returns the path of each file. */
+static const char **open_files(Model *model, anneal_error *error) {
+    Path index = path_join(model->folder, "model.safetensors.index.json");
+    bool single = path_exists(path_join(model->folder, "model.safetensors").text);
+    if (!single && !path_exists(index.text)) {
+        bool pickled = path_exists(path_join(model->folder, "pytorch_model.bin").text);
+        fail(error, "%s has no model.safetensors; %s", model->folder,
+             pickled ? "save pytorch_model.bin again with transformers, which converts it"
+                     : "to train its shape from random weights, pass --scratch");
+        return NULL;
+    }
+    json_t *json = single ? NULL : json_read_object(index.text, error);
+    if (!single && !json)
+        return NULL;
+    json_t *map = json_object_get(json, "weight_map");
+    const char **paths = ARENA_NEW(&model->arena, const char *, json_object_size(map) + 1);
+    model->files = ARENA_NEW(&model->arena, SafeFile, json_object_size(map) + 1);
+    bool ok = (paths && model->files) || fail_memory(error, "opening a model");
+    ok = ok && (single ? open_file(model, paths, "model.safetensors", error)
+                       : open_shards(model, paths, map, index.text, error));
+    json_decref(json);
+    return ok ? paths : NULL;
+}
+
+static const SafeTensor *find_tensor(const Model *model, const char *name, size_t *file) {
+    for (*file = 0; *file < model->file_count; ++*file) {
+        const SafeTensor *tensor = safetensors_find(&model->files[*file], name);
+        if (tensor)
+            return tensor;
+    }
+    return NULL;
+}
+
+static bool attach(Model *model, Weight *w, const char **paths, anneal_error *error) {
+    const Parameter *p = &w->parameter;
+    size_t file, rows = axis_length(p->shape.rows), cols = axis_length(p->shape.cols);
+    const SafeTensor *t = find_tensor(model, p->name, &file);
+    if (!t && p == model->embedding && model->config.tied) /* either twin may have been kept */
+        t = find_tensor(model, "lm_head.weight", &file);
+    if (!t)
+        return fail(error, "%s has no tensor %s, which its config.json calls for", model->folder,
+                    p->name);
+    if (t->foreign_type)
+        return fail(error, "%s: %s is %.20s, but must be F32, F16 or BF16", paths[file], p->name,
+                    t->foreign_type);
+    if (t->rank != (p->is_vector ? 1 : 2) || t->shape[0] != rows ||
+        (!p->is_vector && t->shape[1] != cols))
+        return fail(error, "%s: %s is %zu x %zu, but config.json makes it %zu x %zu", paths[file],
+                    p->name, t->shape[0], max_size(t->shape[1], 1), rows, cols);
+    w->stored = t;
+    w->file = paths[file];
+    return true;
+}
+
+static bool is_redundant(const Model *model, const SafeTensor *t) {
+    const SafeTensor *embedding = model->weights[0]->stored;
+    if (strcmp(t->name, "lm_head.weight") == 0)
+        return t->size == embedding->size && memcmp(t->data, embedding->data, t->size) == 0;
+    return strstr(t->name, "rotary_emb.inv_freq") != NULL;
+}
+
+/* A tensor that we would ignore means that the file's model is not the one that we would run. */
+static bool check_all_used(Model *model, size_t file, const char *path, anneal_error *error) {
+    const SafeFile *f = &model->files[file];
+    bool *used = ARENA_NEW(&model->arena, bool, f->count);
+    if (!used)
+        return fail_memory(error, "opening a model");
+    for (size_t i = 0; i < model->weight_count; i++)
+        if (model->weights[i]->file == path)
+            used[model->weights[i]->stored - f->tensors] = true;
+    for (size_t i = 0; i < f->count; i++)
+        if (!used[i] && !is_redundant(model, &f->tensors[i]))
+            return fail(error, "%s holds %.200s, for which config.json has no place", path,
+                        f->tensors[i].name);
+    return true;
+}
+
+static bool attach_weights(Model *model, anneal_error *error) {
+    const char **paths = open_files(model, error);
+    bool ok = paths != NULL;
+    for (size_t i = 0; ok && i < model->weight_count; i++)
+        ok = attach(model, model->weights[i], paths, error);
+    for (size_t i = 0; ok && i < model->file_count; i++)
+        ok = check_all_used(model, i, paths[i], error);
+    return ok;
+}
+
+Model *model_open(const char *source, const ModelOptions *options, anneal_error *error) {
+    Config config;
+    bool preset = config_preset(&config, source), bytes = preset && config.vocabulary == 256;
+    if (preset && path_exists(path_join(source, "config.json").text))
+        tell_warning(&options->listener,
+                     "%s means the preset, with random weights; for the "
+                     "folder of that name, write ./%s",
+                     source, source);
+    if (!preset && !path_is_directory(source)) {
+        fail(error, "%s %s; a model is a Hugging Face folder or a preset (%s)", source,
+             path_exists(source) ? "is a file" : "does not exist", config_preset_names);
+        return NULL;
+    }
+    if (!preset && !read_config(&config, &bytes, source, error))
+        return NULL;
+    Model *model = model_create(&config, options->seed, error);
+    if (!model)
+        return NULL;
+    model->source = arena_format(&model->arena, "%s", source);
+    model->folder = preset ? NULL : model->source;
+    model->tokenizer = bytes ? "bytes" : NULL;
+    if ((model->source || fail_memory(error, "opening a model")) &&
+        (preset || options->scratch || attach_weights(model, error)))
+        return model;
+    model_free(model);
+    return NULL;
+}
