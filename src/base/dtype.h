@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+#define F16_MAX 65504.0f
+
 typedef enum DType { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_I8, DTYPE_I32 } DType;
 
 static inline size_t dtype_size(DType dtype) {

@@ -1,18 +1,15 @@
-/* Estimates of time on a Mac, fitted to other people's published measurements. They rank plans;
- * whatever shows them must call them estimates. */
+/* Estimates of time on a Mac, from other people's published measurements. They rank plans;
+ * whatever shows them must call them estimates. docs/estimates.md gives the fit and its error. */
 #pragma once
 
 #include "device/device.h"
 
-/* One dispatch. All sizes are of fp16 data. */
-typedef struct DispatchWork {
-    double flops;          /* of matmul and conv */
-    double constant_bytes; /* baked weights */
-    double input_bytes, output_bytes;
-    double packed_bytes;      /* the part of the input that is sliced out of a shared port */
-    double spilled_bytes;     /* intermediates, each over cost_on_chip_bytes */
-    double elementwise_bytes; /* results of every op but matmul, conv, reshape and const */
-} DispatchWork;
+/* Of one dispatch, or the sum of several that are alike. */
+typedef struct EngineWork {
+    double dispatches;
+    double conv_flops, matmul_flops;
+    double constant_bytes, port_bytes;
+} EngineWork;
 
 /* Work on the Mac's own cores. */
 typedef struct HostWork {
@@ -20,6 +17,9 @@ typedef struct HostWork {
     double stream_bytes; /* read and written by every other loop, conversions included */
 } HostWork;
 
-double cost_on_chip_bytes(Chip chip);
-double cost_dispatch_ms(Chip chip, const DispatchWork *work);
-double cost_host_ms(Chip chip, const HostWork *work);
+double cost_engine_ms(Chip chip, EngineWork work);
+double cost_host_ms(Chip chip, HostWork work);
+
+/* A step whose host and engine take turns, or with `overlapped` work at once. Background products
+ * always run beside the engine, but share the host's matrix units. */
+double cost_step_ms(double engine_ms, double host_ms, double background_ms, bool overlapped);

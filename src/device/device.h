@@ -40,6 +40,11 @@ typedef struct Surface {
     size_t size;
 } Surface;
 
+/* What is allocated for a port of `size` bytes: enough for every report of a minimum. */
+static inline size_t surface_allocation(size_t size) {
+    return round_up(max_size(size, 65536), 16384);
+}
+
 typedef struct Request Request;
 
 typedef struct DeviceCounts {
@@ -60,7 +65,7 @@ typedef struct DeviceOps {
     Program *(*compile)(Device *device, const ProgramSource *source, anneal_error *error);
     void (*free_program)(Device *device, Program *program);
 
-    /* Zeroed, page-aligned, and rounded up to a size that every chip accepts. */
+    /* Zeroed and page-aligned, of surface_allocation(size) bytes. */
     Surface *(*create_surface)(Device *device, size_t size, anneal_error *error);
     void (*free_surface)(Device *device, Surface *surface);
     /* The host touches a surface only between these, and never while a dispatch uses it. */

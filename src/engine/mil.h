@@ -122,4 +122,4 @@ bool mil_check(const Mil *mil, Chip chip, anneal_error *error);
 /* Equal for programs that would be written alike; needs no constant's contents. */
 uint64_t mil_identity(const Mil *mil);
 
-DispatchWork mil_work(const Mil *mil, Chip chip);
+EngineWork mil_work(const Mil *mil);

@@ -44,33 +44,15 @@ static double tensor_bytes(Tensor tensor) {
     return (double)(dims_count(tensor.dims) * dtype_size(tensor.dtype));
 }
 
-static void add_op(DispatchWork *work, const Mil *mil, const Statement *s, Chip chip) {
-    double bytes = tensor_bytes(s->result);
-    work->flops += s->flops;
-    if (strcmp(s->op, "reshape") == 0)
-        return;
-    if (strcmp(s->op, "slice_by_size") == 0 &&
-        mil->statements[s->arguments[0].items[0]].kind == STATEMENT_INPUT)
-        work->packed_bytes += bytes;
-    if (s->flops == 0)
-        work->elementwise_bytes += bytes;
-    if (!s->is_output && bytes > cost_on_chip_bytes(chip))
-        work->spilled_bytes += bytes;
-}
-
-DispatchWork mil_work(const Mil *mil, Chip chip) {
-    DispatchWork work = {0};
+EngineWork mil_work(const Mil *mil) {
+    EngineWork work = {.dispatches = 1};
     for (const Statement *s = mil->statements; s < mil->statements + mil->count; s++) {
-        if (!s->is_live)
-            continue;
-        if (s->kind == STATEMENT_INPUT)
-            work.input_bytes += tensor_bytes(s->result);
-        else if (s->kind == STATEMENT_CONSTANT)
+        if (s->is_live && (s->kind == STATEMENT_INPUT || s->is_output))
+            work.port_bytes += tensor_bytes(s->result);
+        if (s->is_live && s->kind == STATEMENT_CONSTANT)
             work.constant_bytes += tensor_bytes(s->result);
-        else if (s->kind == STATEMENT_OP)
-            add_op(&work, mil, s, chip);
-        if (s->is_output)
-            work.output_bytes += tensor_bytes(s->result);
+        if (s->is_live && s->kind == STATEMENT_OP)
+            *(strcmp(s->op, "conv") == 0 ? &work.conv_flops : &work.matmul_flops) += s->flops;
     }
     return work;
 }

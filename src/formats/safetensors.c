@@ -1,5 +1,6 @@
 #include "formats/safetensors.h"
 
+#include "base/buffer.h"
 #include "formats/text/impostor.h"
 #include "formats/text/json.h"
 

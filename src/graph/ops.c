@@ -2,10 +2,6 @@
  * saves it for the backward pass; a frozen weight drops its gradient, and that use with it. */
 #include "graph/ops.h"
 
-static bool shape_equal(Shape a, Shape b) {
-    return axis_equal(a.rows, b.rows) && axis_equal(a.cols, b.cols);
-}
-
 static size_t one_shape(Shape shapes[], Shape shape, bool fits) {
     shapes[0] = shape;
     return fits;

@@ -24,6 +24,10 @@ static inline bool axis_equal(Axis a, Axis b) {
     return a.groups == b.groups && a.size == b.size;
 }
 
+static inline bool shape_equal(Shape a, Shape b) {
+    return axis_equal(a.rows, b.rows) && axis_equal(a.cols, b.cols);
+}
+
 static inline size_t shape_count(Shape shape) {
     return axis_length(shape.rows) * axis_length(shape.cols);
 }

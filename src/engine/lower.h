@@ -1,0 +1,56 @@
+/* Turns a plan's engine step into a MIL program. */
+#pragma once
+
+#include "engine/mil.h"
+#include "engine/piece.h"
+
+typedef struct Style {
+    Chip chip;
+    bool one_port; /* each way, with the values end to end; otherwise a port for each value */
+    bool bake;     /* parameters are constants */
+} Style;
+
+/* A program, and where each value that crosses its edge lies in its ports. */
+typedef struct Lowered {
+    Mil mil;
+    Piece *inputs, *outputs;
+    size_t input_count, output_count;
+    bool baked;
+} Lowered;
+
+/* Fails with ANNEAL_ENGINE_FAILED if the step is too large for the chip. The constants are read
+ * when the program is written. Free `mil` even after a failure. */
+bool lower_step(Lowered *lowered, const PlanStep *step, Style style, anneal_error *error);
+
+/* The rest is for the files that lower single ops. A value's tensor is [1, rows, 1, columns]. */
+
+typedef struct Bound {
+    const Value *value;
+    Tensor tensor;
+} Bound;
+
+typedef struct Lowering {
+    Mil *mil;
+    Lowered *lowered;
+    Style style;
+    Bound *bound;
+    size_t bound_count;
+    const Tensor *packed; /* the one input port, once the pieces are known */
+} Lowering;
+
+Tensor lower_value(Lowering *l, const Value *value);
+Tensor lower_mask_input(Lowering *l, const Value *starts, size_t group);
+void lower_define(Lowering *l, const Value *value, Tensor tensor); /* of any shape */
+
+void lower_node(Lowering *l, const Node *node);
+void lower_attention(Lowering *l, const Node *node);
+void lower_rope(Lowering *l, const Node *node);
+void lower_rmsnorm(Lowering *l, const Node *node);
+
+/* A parameter as a constant: [rows, columns, 1, 1], or its transpose; a vector is [1, rows, 1, 1].
+ */
+Tensor lower_baked(Lowering *l, const Value *parameter, bool transposed);
+/* A bias or a gain, baked or not, as [1, rows, 1, 1]. */
+Tensor lower_vector(Lowering *l, const Value *parameter);
+/* A value as [1, groups, padded size, columns]. */
+Tensor lower_by_groups(Lowering *l, const Value *value);

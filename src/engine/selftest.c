@@ -1,0 +1,108 @@
+#include "engine/selftest.h"
+
+#include "base/random.h"
+#include "cpu/cpu.h"
+#include "device/call.h"
+
+/* fp16 alone gives about 0.1%, and the reports of long products go up to 6%. The known faults
+ * (a dropped mask, swapped ports, zeros, infinities) give 30% or more. */
+#define MAX_DEVIATION 0.08
+
+typedef struct Trial {
+    Pool *pool;
+    const Lowered *lowered;
+    Frame frame;
+    Call call;
+    Random random;
+    Arena arena;
+} Trial;
+
+static void fill_input(Trial *t, const Value *value, void *data) {
+    size_t count = shape_count(value->shape), length = value->shape.cols.size;
+    bool is_parameter = value->kind == VALUE_PARAMETER;
+    bool is_vector = is_parameter && value->parameter->is_vector;
+    float spread = is_vector      ? 0.5f
+                   : is_parameter ? sqrtf(3 / (float)axis_length(value->shape.cols))
+                                  : 1;
+    for (size_t i = 0; i < count; i++) {
+        if (value->kind == VALUE_STARTS) /* two rows in each sequence */
+            ((int32_t *)data)[i] = i % length < length / 3 ? 0 : (int32_t)(length / 3);
+        else
+            ((float *)data)[i] =
+                (float)is_vector + spread * (float)(2 * random_uniform(&t->random) - 1);
+    }
+}
+
+static bool provide(Trial *t, const Value *value, bool is_input) {
+    Storage *storage = &t->frame.storage[value->index];
+    if (value->kind == VALUE_CONSTANT) {
+        *storage = (Storage){value->constant, DTYPE_F32};
+    } else if (value->kind == VALUE_PARAMETER && t->lowered->baked) {
+        *storage = parameter_rows(value, 0);
+    } else {
+        *storage = (Storage){ARENA_NEW(&t->arena, float, shape_count(value->shape)), DTYPE_F32};
+        if (storage->data && is_input)
+            fill_input(t, value, storage->data);
+    }
+    return storage->data != NULL;
+}
+
+static bool compute_on_host(Trial *t, const Graph *graph, const PlanStep *step) {
+    bool ok = (t->frame.storage = ARENA_NEW(&t->arena, Storage, graph->value_count)) != NULL;
+    for (size_t i = 0; ok && i < step->read_count; i++)
+        ok = provide(t, step->reads[i], true);
+    for (size_t n = 0; ok && n < step->node_count; n++) {
+        for (size_t i = 0; ok && i < MAX_OUTPUTS && step->nodes[n]->output[i]; i++)
+            ok = provide(t, step->nodes[n]->output[i], false);
+        if (ok)
+            cpu_run(t->pool, &t->frame, step->nodes[n]);
+    }
+    return ok;
+}
+
+static bool write_input(Trial *t, const Piece *piece, anneal_error *error) {
+    void *surface = call_lock(&t->call, false, piece->port, error);
+    if (surface)
+        piece_write(t->pool, piece, &t->call.program->inputs[piece->port], surface,
+                    t->frame.storage[piece->value->index], 1);
+    return surface && call_unlock(&t->call, false, piece->port, error);
+}
+
+static double sum_of_squares(const float *values, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (double)values[i] * values[i];
+    return sum;
+}
+
+static bool compare_output(Trial *t, const Piece *piece, double *deviation, anneal_error *error) {
+    float *wanted = frame_data(&t->frame, piece->value);
+    size_t count = shape_count(piece->value->shape);
+    double size = sum_of_squares(wanted, count);
+    void *surface = call_lock(&t->call, true, piece->port, error);
+    if (!surface)
+        return false;
+    piece_read(t->pool, piece, &t->call.program->outputs[piece->port], surface, wanted, -1, true);
+    /* Below about 0.001, fp16's own floor is the error. */
+    double own = sqrt(sum_of_squares(wanted, count) / (size + 1e-6 * (double)count));
+    *deviation = isnan(own) ? INFINITY : fmax(*deviation, own);
+    return call_unlock(&t->call, true, piece->port, error);
+}
+
+bool selftest(Device *device, Pool *pool, const Graph *graph, const PlanStep *step,
+              const Lowered *lowered, Program *program, double *deviation, anneal_error *error) {
+    Trial t = {pool, lowered, .random = {1}};
+    *deviation = 0;
+    bool ok = (compute_on_host(&t, graph, step) || fail_memory(error, "in the self-test")) &&
+              call_open(&t.call, device, program, error);
+    for (size_t i = 0; ok && i < lowered->input_count; i++)
+        ok = write_input(&t, &lowered->inputs[i], error);
+    ok = ok && call_run(&t.call, error);
+    for (size_t i = 0; ok && i < lowered->output_count; i++)
+        ok = compare_output(&t, &lowered->outputs[i], deviation, error);
+    call_close(&t.call);
+    arena_free(&t.arena);
+    return ok && (*deviation <= MAX_DEVIATION ||
+                  fail_engine(error, "its answer is wrong: it differs from the host's by %.3g%%",
+                              100 * *deviation));
+}

@@ -1,0 +1,52 @@
+/* A graph as one list of steps, each with a place, declared reads and writes, and memory. */
+#pragma once
+
+#include "graph/graph.h"
+
+typedef enum Place {
+    PLACE_HOST,
+    PLACE_BACKGROUND, /* on the host, beside the steps that follow; only for parameters' gradients
+                       */
+    PLACE_ENGINE,
+} Place;
+
+typedef struct Placement {
+    Place (*place)(const void *context, const Node *node);
+    const void *context;
+    bool chained; /* a forward value can go from program to program without the host */
+} Placement;
+
+/* One node on the host, or one program's nodes on the engine. */
+typedef struct PlanStep {
+    Place place;
+    Scope scope;
+    const Node **nodes;
+    size_t node_count;
+    const Value **reads, **writes; /* those that cross the step's edge */
+    size_t read_count, write_count;
+} PlanStep;
+
+/* What the plan knows of a value. */
+typedef struct Slot {
+    size_t written, last_read; /* steps; last_read is 0 if no other step reads it */
+    bool host_reads;
+    bool held;     /* the background reads it, so it keeps its memory to the end */
+    bool on_host;  /* it has a place in each frame */
+    size_t offset; /* that place, in bytes */
+} Slot;
+
+typedef struct Plan {
+    const Graph *graph;
+    PlanStep *steps;
+    size_t step_count, forward_count;
+    Slot *slots; /* by value */
+    size_t frame_bytes;
+    Arena arena;
+} Plan;
+
+/* Prunes, places and cuts. Borrows the graph. Free the plan even after a failure. */
+bool plan_create(Plan *plan, const Graph *graph, Placement placement, anneal_error *error);
+void plan_free(Plan *plan);
+
+/* A part of plan_create: gives each value that is on the host an offset, from its lifetime. */
+bool plan_lay_out(Plan *plan);
