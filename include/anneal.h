@@ -14,6 +14,7 @@
 #include "anneal/diagnose.h"
 #include "anneal/kernel.h"
 #include "anneal/model.h"
+#include "anneal/plan.h"
 #include "anneal/train.h"
 
 #endif

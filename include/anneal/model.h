@@ -8,22 +8,37 @@ typedef struct anneal_model anneal_model;
 
 typedef struct anneal_model_options {
     size_t size;
-    const char *adapter; /* a PEFT or mlx-lm LoRA folder to apply */
-    bool scratch;        /* take only the shape, and start from random weights */
-    uint64_t seed;       /* of random weights */
+    const char *tokenizer; /* in place of the model's own; it is saved with the model */
+    bool scratch;          /* take only the shape, and start from random weights */
+    uint64_t seed;         /* of random weights */
     anneal_listener listener;
 } anneal_model_options;
 
 #define ANNEAL_MODEL_OPTIONS                                                                       \
     ((anneal_model_options){.size = sizeof(anneal_model_options), .seed = 42})
 
-/* `source` is a preset, a Hugging Face folder, a Hub name, a llama2.c model or a maderix/ANE
- * checkpoint. The caller owns the result; no argument is retained. */
+/* `source` is a preset (tiny, stories15m, stories110m, qwen3_06b) or a Hugging Face folder. Its
+ * files are checked and mapped now, and read when first needed. The caller owns the result; no
+ * argument is retained. */
 ANNEAL_API anneal_model *anneal_model_open(const char *source, const anneal_model_options *options,
                                            anneal_error *error);
 
 /* anneal_model_open with the default options. */
 ANNEAL_API anneal_model *anneal_model_load(const char *source, anneal_error *error);
+
+/* What to give anneal_tokenizer_open for this model's text; NULL if it has no tokenizer. */
+ANNEAL_API const char *anneal_model_tokenizer(const anneal_model *model);
+
+typedef struct anneal_save_options {
+    size_t size;
+    const char *dtype; /* "fp32", the default, "fp16" or "bf16" */
+} anneal_save_options;
+
+#define ANNEAL_SAVE_OPTIONS ((anneal_save_options){.size = sizeof(anneal_save_options)})
+
+/* Writes a folder that transformers opens. Each file is replaced only by a complete one. */
+ANNEAL_API bool anneal_model_save(anneal_model *model, const char *path,
+                                  const anneal_save_options *options, anneal_error *error);
 
 /* Accepts NULL. Free the model's trainers first: they borrow it. */
 ANNEAL_API void anneal_model_free(anneal_model *model);

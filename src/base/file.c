@@ -190,15 +190,6 @@ Path path_join(const char *directory, const char *name) {
     return path;
 }
 
-bool file_copy(const char *from, const char *to, anneal_error *error) {
-    MappedFile file;
-    if (!file_map(&file, from, error))
-        return false;
-    bool ok = file_replace(to, file.data, file.size, error);
-    file_unmap(&file);
-    return ok;
-}
-
 void file_drop_pages(const void *data, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
     if (size > skipped)

@@ -40,8 +40,6 @@ typedef struct Path {
 
 Path path_join(const char *directory, const char *name);
 
-bool file_copy(const char *from, const char *to, anneal_error *error);
-
 bool path_exists(const char *path);
 bool path_is_directory(const char *path);
 

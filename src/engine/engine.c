@@ -57,7 +57,7 @@ static void berth_each(Engine *e, Dispatch *d, size_t step, size_t *berth_of) {
 }
 
 bool engine_plan(Engine *e, const Plan *plan, Style style, size_t frame_count,
-                 const PlanStep **refused, anneal_error *error) {
+                 anneal_error *error) {
     *e = (Engine){plan, style, .frame_count = frame_count};
     size_t ports = 0;
     for (size_t s = 0; s < plan->step_count; s++)
@@ -74,7 +74,7 @@ bool engine_plan(Engine *e, const Plan *plan, Style style, size_t frame_count,
         Dispatch *d = &e->dispatches[s];
         if (step->place != PLACE_ENGINE)
             continue;
-        d->step = *refused = step;
+        d->step = e->refused = step;
         d->sends = ARENA_NEW(&e->arena, bool, step->read_count);
         d->berths = ARENA_NEW(&e->arena, size_t, step->read_count + step->write_count);
         if (!d->sends || !d->berths)
@@ -123,6 +123,7 @@ static const Port *port_at(const Program *program, size_t index) {
 }
 
 static bool connect_dispatch(Engine *e, Dispatch *d, anneal_error *error) {
+    e->refused = d->step;
     Program *program = d->compiled->program;
     size_t ports = program->input_count + program->output_count;
     Surface *surfaces[ports];

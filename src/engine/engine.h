@@ -26,7 +26,6 @@ typedef struct Dispatch {
     uint64_t identity;
     bool *sends;    /* by input piece: this dispatch is the one that writes it */
     size_t *berths; /* by port: the inputs, then the outputs */
-    Dialect dialect;
     CachedProgram *compiled;
     Request *requests[MAX_FRAMES];
     bool staged; /* its weights are in their surfaces */
@@ -39,15 +38,16 @@ typedef struct Engine {
     Dispatch *dispatches; /* by step; all zero for the host's */
     Berth *berths;
     size_t berth_count;
-    Device *device; /* once connected */
+    const PlanStep *refused; /* after ANNEAL_ENGINE_FAILED, the step at fault */
+    Device *device;          /* once connected */
     uint64_t host_bytes;
     Arena arena;
 } Engine;
 
 /* Lowers every step and lays out the surfaces, with no device. If a step is too large for the
- * chip, fails with ANNEAL_ENGINE_FAILED and sets `refused`. Free it even after a failure. */
+ * chip, fails with ANNEAL_ENGINE_FAILED. Free it even after a failure. */
 bool engine_plan(Engine *engine, const Plan *plan, Style style, size_t frame_count,
-                 const PlanStep **refused, anneal_error *error);
+                 anneal_error *error);
 void engine_free(Engine *engine);
 
 double engine_surface_bytes(const Engine *engine);

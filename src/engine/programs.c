@@ -39,7 +39,7 @@ CachedProgram *programs_compile(Programs *programs, const Lowered *lowered, Dial
     if (mil_write(&written, &lowered->mil, dialect, error))
         *entry =
             (CachedProgram){mil_identity(&lowered->mil), dialect, lowered->baked ? owner : NULL,
-                            device->ops->compile(device, &written.source, error), false};
+                            device->ops->compile(device, &written.source, error)};
     mil_text_free(&written);
     return entry->program ? entry : NULL;
 }

@@ -9,7 +9,6 @@ typedef struct CachedProgram {
     Dialect dialect;
     const void *owner; /* of the weights that are baked into it, or NULL */
     Program *program;
-    bool trusted; /* it has given the host's answer */
 } CachedProgram;
 
 typedef struct Programs {

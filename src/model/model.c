@@ -119,6 +119,8 @@ void model_free(Model *model) {
             memory_release(model->weights[i]->parameter.data, model->weights[i]->owned_bytes);
     for (size_t i = 0; i < model->file_count; i++)
         safetensors_close(&model->files[i]);
+    for (size_t i = 0; i < COMPANION_COUNT; i++)
+        file_unmap(&model->companions[i]);
     arena_free(&model->arena);
     free(model);
 }
@@ -136,6 +138,13 @@ bool model_set_residual_scale(Model *model, const char *name, anneal_error *erro
 void model_set_trainable(Model *model, bool trainable) {
     for (size_t i = 0; i < model->weight_count; i++)
         model->weights[i]->parameter.trainable = trainable;
+}
+
+double model_parameter_count(const Model *model) {
+    double count = 0;
+    for (size_t i = 0; i < model->weight_count; i++)
+        count += (double)shape_count(model->weights[i]->parameter.shape);
+    return count;
 }
 
 double model_trainable_count(const Model *model) {

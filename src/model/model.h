@@ -32,6 +32,10 @@ typedef struct Weight {
     size_t owned_bytes;
 } Weight;
 
+/* The tokenizer's files and the like, which saving carries over unchanged. */
+enum { COMPANION_COUNT = 9 };
+extern const char *const companion_names[COMPANION_COUNT];
+
 typedef struct Model {
     Config config;
     Parameter *embedding, *final_norm;
@@ -40,9 +44,10 @@ typedef struct Model {
     Weight **weights; /* each once, in a fixed order */
     size_t weight_count;
 
-    const char *source;    /* as it was named */
-    const char *folder;    /* where its tokenizer's files are, or NULL */
-    const char *tokenizer; /* "bytes", a path, or NULL for none */
+    const char *source;                     /* as it was named */
+    const char *folder;                     /* NULL for a preset */
+    const char *tokenizer;                  /* "bytes", a path, or NULL for none */
+    MappedFile companions[COMPANION_COUNT]; /* mapped, so that they outlast their folder */
     uint64_t seed;
     SafeFile *files;
     size_t file_count;
@@ -67,11 +72,15 @@ void model_free(Model *model); /* accepts NULL */
 /* `name` is "deepnet" or "none"; NULL keeps the model's own. The weights stay as they are. */
 bool model_set_residual_scale(Model *model, const char *name, anneal_error *error);
 
+/* Names the tokenizer that saving carries over. */
+bool model_set_tokenizer(Model *model, const char *tokenizer, anneal_error *error);
+
 /* Call it before planning, and model_load_weights after that. */
 void model_set_trainable(Model *model, bool trainable);
 
 /* What the weights take once loaded, those that are used in place from a file included. */
 double model_weight_bytes(const Model *model);
+double model_parameter_count(const Model *model);
 double model_trainable_count(const Model *model);
 
 /* Gives every parameter its `data`, and names any that is not finite. Values that are already in

@@ -128,6 +128,32 @@ static bool attach_weights(Model *model, anneal_error *error) {
     return ok;
 }
 
+const char *const companion_names[COMPANION_COUNT] = {
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "tokenizer.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
+    "generation_config.json",
+};
+
+static bool map_companions(Model *model, const char *folder, anneal_error *error) {
+    for (size_t i = 0; i < COMPANION_COUNT; i++) {
+        Path path = path_join(folder, companion_names[i]);
+        if (path_exists(path.text) && !file_map(&model->companions[i], path.text, error))
+            return false;
+    }
+    return true;
+}
+
+bool model_set_tokenizer(Model *model, const char *tokenizer, anneal_error *error) {
+    return (model->tokenizer = arena_format(&model->arena, "%s", tokenizer)) ||
+           fail_memory(error, "opening a model");
+}
+
 Model *model_open(const char *source, const ModelOptions *options, anneal_error *error) {
     Config config;
     bool preset = config_preset(&config, source), bytes = preset && config.vocabulary == 256;
@@ -150,6 +176,7 @@ Model *model_open(const char *source, const ModelOptions *options, anneal_error 
     model->folder = preset ? NULL : model->source;
     model->tokenizer = bytes ? "bytes" : NULL;
     if ((model->source || fail_memory(error, "opening a model")) &&
+        (preset || map_companions(model, source, error)) &&
         (preset || options->scratch || attach_weights(model, error)))
         return model;
     model_free(model);

@@ -69,22 +69,12 @@ static bool uses_bytes(const Model *model) {
 
 /* A file that an earlier model left in the folder would describe the wrong tokenizer. */
 static bool save_tokenizer(const Model *model, const char *directory, anneal_error *error) {
-    static const char *const names[] = {
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "tokenizer.model",
-        "special_tokens_map.json",
-        "added_tokens.json",
-        "vocab.json",
-        "merges.txt",
-        "chat_template.jinja",
-        "generation_config.json",
-    };
-    const char *folder = uses_bytes(model) ? NULL : model->folder;
-    for (size_t i = 0; i < COUNT(names); i++) {
-        Path from = path_join(folder ? folder : "", names[i]), to = path_join(directory, names[i]);
-        if (!(folder && path_exists(from.text) ? file_copy(from.text, to.text, error)
-                                               : path_remove(to.text, error)))
+    for (size_t i = 0; i < COMPANION_COUNT; i++) {
+        const MappedFile *file = &model->companions[i];
+        Path to = path_join(directory, companion_names[i]);
+        if (!(file->data && !uses_bytes(model)
+                  ? file_replace(to.text, file->data, file->size, error)
+                  : path_remove(to.text, error)))
             return false;
     }
     return !uses_bytes(model) || bytes_tokenizer_save(directory, error);

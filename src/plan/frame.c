@@ -58,3 +58,10 @@ void frame_load(Frame *frame, const Batch *batch) {
     for (size_t t = 0; t < frame->tokens; t++)
         frame->targets += batch->targets[t] >= 0;
 }
+
+bool frame_holds(const Frame *frame, const Batch *batch) {
+    size_t bytes = frame->tokens * sizeof(int32_t);
+    return memcmp(frame->batch.ids, batch->ids, bytes) == 0 &&
+           memcmp(frame->batch.targets, batch->targets, bytes) == 0 &&
+           memcmp(frame->batch.starts, batch->starts, bytes) == 0;
+}

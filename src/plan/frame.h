@@ -27,6 +27,7 @@ bool frame_create(Frame *frame, const Plan *plan, size_t tokens, anneal_error *e
 void frame_free(Frame *frame); /* accepts an all-zero one */
 
 void frame_load(Frame *frame, const Batch *batch);
+bool frame_holds(const Frame *frame, const Batch *batch);
 
 /* NULL for a NULL value. */
 static inline void *frame_data(const Frame *frame, const Value *value) {

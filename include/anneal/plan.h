@@ -1,0 +1,32 @@
+/* What a training step costs. Later releases may add fields at the end of these structs. */
+#ifndef ANNEAL_PLAN_H
+#define ANNEAL_PLAN_H
+
+#include "core.h"
+
+/* Work that recurs in a step, such as one program in every layer. */
+typedef struct anneal_kernel_cost {
+    const char *name;           /* "attention forward" */
+    const char *place;          /* "engine", "host" or "background" */
+    const char *ops;            /* "linear, rope, attention" */
+    size_t count;               /* in a step */
+    double flops, estimated_ms; /* of them all */
+} anneal_kernel_cost;
+
+/* Of one step, with its share of the update. Counts are exact. Times are estimates for a Mac with
+ * `chip`, from other people's published figures; they are not measurements. */
+typedef struct anneal_cost {
+    const char *profile; /* "portable" or "fast"; NULL without an engine */
+    const char *chip;
+    size_t programs, dispatches;
+    double parameters;
+    double engine_flops, host_flops; /* of products as done, with padding and recomputation */
+    double model_flops;              /* of the products that the mathematics needs */
+    double host_bytes;               /* surface bytes that the host writes or reads */
+    double memory_bytes;             /* weights, optimizer, activations and surfaces */
+    double estimated_ms;
+    const anneal_kernel_cost *const *kernels;
+    size_t kernel_count;
+} anneal_cost;
+
+#endif

@@ -1,0 +1,72 @@
+#include "api/handles.h"
+
+#include "apple/engine.h"
+#include "base/options.h"
+#include "device/rules.h"
+#include "kernels/matmul.h"
+#include "sim/sim.h"
+
+enum { AUTO, ANE, CPU, SIM };
+
+static bool open_engine(Runtime *r, const anneal_device_options *o, anneal_error *error) {
+    static const char *const names[] = {"auto", "ane", "cpu", "sim"};
+    static const char *const arithmetics[] = {"blas", "exact"};
+    size_t kind, exact;
+    if (!options_choose(&kind, "the device", o->name, names, COUNT(names), error) ||
+        !options_choose(&exact, "the arithmetic", o->arithmetic, arithmetics, COUNT(arithmetics),
+                        error))
+        return false;
+    if (kind != SIM && (o->rules || exact))
+        return fail_option(error, "--sim-rules and --arithmetic apply only to --device sim");
+    if (kind == SIM)
+        r->device = sim_open(&(SimOptions){r->chip, exact, o->rules, o->threads}, error);
+    else if (kind == ANE || (kind == AUTO && apple_engine_present()))
+        r->device = apple_engine_open(&o->listener, error);
+    else
+        return kind == CPU ||
+               (tell_notice(&o->listener, "no Neural Engine here: using the cpu"), true);
+    if (!r->device)
+        return false;
+    if (kind == AUTO)
+        tell_notice(&o->listener, "using %s (%s, %s)", r->device->name, r->device->chip_name,
+                    r->device->os);
+    r->programs.device = r->device;
+    r->chip = r->device->chip;
+    return true;
+}
+
+static bool open_runtime(Runtime *r, const anneal_device_options *o, anneal_error *error) {
+    static const char *const profiles[] = {"auto", "portable", "fast"};
+    size_t profile = 0;
+    bool ok = options_choose(&profile, "the profile", o->profile, profiles, COUNT(profiles), error);
+    r->profile = (Profile)profile;
+    r->listener = o->listener;
+    return ok && chip_parse(&r->chip, o->chip, error) && kernels_check(error) &&
+           matmul_name(error) && (r->pool = pool_create(o->threads, error)) &&
+           open_engine(r, o, error);
+}
+
+anneal_device *anneal_device_open(const anneal_device_options *given, anneal_error *error) {
+    anneal_device_options options = ANNEAL_DEVICE_OPTIONS;
+    anneal_device *device =
+        options_take(&options, given, error) ? handle_new(sizeof *device, error) : NULL;
+    if (device && open_runtime(&device->runtime, &options, error))
+        return device;
+    anneal_device_free(device);
+    return NULL;
+}
+
+const char *anneal_device_name(const anneal_device *device) {
+    return device->runtime.device ? device->runtime.device->name : "cpu";
+}
+
+void anneal_device_free(anneal_device *device) {
+    if (!device)
+        return;
+    Runtime *r = &device->runtime;
+    programs_free(&r->programs);
+    if (r->device)
+        r->device->ops->close(r->device);
+    pool_free(r->pool);
+    free(device);
+}

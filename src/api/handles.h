@@ -1,0 +1,36 @@
+/* What the public handles hold. */
+#pragma once
+
+#include "anneal.h"
+#include "formats/data/corpus.h"
+#include "model/model.h"
+#include "pass/runtime.h"
+
+struct anneal_device {
+    Runtime runtime;
+};
+
+struct anneal_model {
+    Model *model;
+    bool has_trainer;
+};
+
+struct anneal_data {
+    Corpus corpus;
+};
+
+/* Zeroed; NULL, with the error filled, when out of memory. */
+static inline void *handle_new(size_t size, anneal_error *error) {
+    void *handle = calloc(1, size);
+    if (!handle)
+        fail_memory(error, "making a handle");
+    return handle;
+}
+
+static inline bool check_no_trainer(const anneal_model *model, anneal_error *error) {
+    return !model->has_trainer || fail_option(error, "the model already has a trainer");
+}
+
+/* Fails if a call's argument is NULL. */
+#define require(argument, error)                                                                   \
+    ((argument) || fail_option(error, "%s: `" #argument "` is NULL", __func__))

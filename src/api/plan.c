@@ -1,0 +1,53 @@
+#include "api/handles.h"
+
+#include "base/options.h"
+#include "train/trainer.h"
+
+struct anneal_plan {
+    Pass *pass;
+    Model *model;
+    bool bakes;
+};
+
+anneal_plan *anneal_plan_create(anneal_model *model, anneal_device *device,
+                                const anneal_train_options *given, anneal_error *error) {
+    anneal_train_options options = ANNEAL_TRAIN_OPTIONS;
+    PassOptions shape;
+    if (!require(model, error) || !require(device, error) ||
+        !options_take(&options, given, error) || !check_no_trainer(model, error) ||
+        !optimizer_configure(&(Optimizer){0}, &options, error) ||
+        !pass_options_from(&shape, &options, true, error) ||
+        !model_set_residual_scale(model->model, options.residual_scale, error))
+        return NULL;
+    anneal_plan *plan = handle_new(sizeof *plan, error);
+    if (!plan)
+        return NULL;
+    model_set_trainable(model->model, true);
+    *plan = (anneal_plan){pass_create(&device->runtime, model->model, &shape, error), model->model,
+                          shape.static_pipeline};
+    model_set_trainable(model->model, false);
+    if (plan->pass)
+        return plan;
+    free(plan);
+    return NULL;
+}
+
+const anneal_cost *anneal_plan_cost(const anneal_plan *plan) {
+    return pass_cost(plan->pass);
+}
+
+bool anneal_plan_emit(anneal_plan *plan, const char *directory, const char *dialect,
+                      anneal_error *error) {
+    const char *const names[] = {dialect_name(DIALECT_1_3), dialect_name(DIALECT_1_0)};
+    size_t choice;
+    return require(plan, error) && require(directory, error) &&
+           options_choose(&choice, "the dialect", dialect, names, COUNT(names), error) &&
+           (!plan->bakes || model_load_weights(plan->model, error)) &&
+           pass_emit(plan->pass, (Dialect)choice, directory, error);
+}
+
+void anneal_plan_free(anneal_plan *plan) {
+    if (plan)
+        pass_free(plan->pass);
+    free(plan);
+}

@@ -1,0 +1,92 @@
+#include "api/handles.h"
+
+#include "base/memory.h"
+#include "base/options.h"
+#include "train/checkpoint.h"
+
+#include <stdio.h>
+
+struct anneal_trainer {
+    Trainer trainer;
+    anneal_model *model;
+};
+
+anneal_trainer *anneal_trainer_create(anneal_model *model, anneal_device *device,
+                                      const anneal_data *data, const anneal_train_options *given,
+                                      anneal_error *error) {
+    anneal_train_options options = ANNEAL_TRAIN_OPTIONS;
+    if (!require(model, error) || !require(device, error) || !require(data, error) ||
+        !options_take(&options, given, error) || !check_no_trainer(model, error))
+        return NULL;
+    anneal_trainer *trainer = handle_new(sizeof *trainer, error);
+    if (!trainer)
+        return NULL;
+    trainer->model = model;
+    model->has_trainer = true;
+    if (trainer_start(&trainer->trainer, model->model, &device->runtime, &data->corpus, &options,
+                      error))
+        return trainer;
+    anneal_trainer_free(trainer);
+    return NULL;
+}
+
+void anneal_trainer_free(anneal_trainer *trainer) {
+    if (!trainer)
+        return;
+    trainer_free(&trainer->trainer);
+    model_set_trainable(trainer->model->model, false);
+    trainer->model->has_trainer = false;
+    free(trainer);
+}
+
+const anneal_step *anneal_trainer_step(anneal_trainer *trainer, anneal_error *error) {
+    return require(trainer, error) && trainer_step(&trainer->trainer, error)
+               ? &trainer->trainer.latest
+               : NULL;
+}
+
+bool anneal_trainer_evaluate(anneal_trainer *trainer, const anneal_data *data, anneal_score *score,
+                             anneal_error *error) {
+    return require(trainer, error) && require(data, error) &&
+           trainer_evaluate(&trainer->trainer, &data->corpus, score, error);
+}
+
+bool anneal_trainer_save(anneal_trainer *trainer, const char *directory, anneal_error *error) {
+    return require(trainer, error) && require(directory, error) &&
+           checkpoints_add(&trainer->trainer, directory, error);
+}
+
+bool anneal_checkpoint_find(const char *directory, char *path, size_t size,
+                            const anneal_listener *listener, anneal_error *error) {
+    Path found;
+    return require(directory, error) && require(path, error) &&
+           checkpoints_latest(&found, directory, listener, error) &&
+           ((size_t)snprintf(path, size, "%s", found.text) < size ||
+            fail_option(error, "the path %s does not fit in %zu bytes", found.text, size));
+}
+
+const anneal_report *anneal_trainer_report(anneal_trainer *trainer) {
+    Trainer *t = &trainer->trainer;
+    t->totals.cost = pass_cost(t->pass);
+    return &t->totals;
+}
+
+bool anneal_evaluate(anneal_model *model, anneal_device *device, const anneal_data *data,
+                     const anneal_train_options *given, anneal_score *score, anneal_error *error) {
+    anneal_train_options options = ANNEAL_TRAIN_OPTIONS;
+    PassOptions shape;
+    if (!require(model, error) || !require(device, error) || !require(data, error) ||
+        !require(score, error) || !options_take(&options, given, error) ||
+        !pass_options_from(&shape, &options, false, error))
+        return false;
+    Runtime *runtime = &device->runtime;
+    Pass *pass = pass_create(runtime, model->model, &shape, error);
+    bool ok =
+        pass && score_corpus(pass, &shape, model->model, &data->corpus, NULL, NULL, error) &&
+        memory_check(pass_cost(pass)->memory_bytes, "evaluating this model",
+                     "try a smaller model, --batch or --seq", error) &&
+        model_load_weights(model->model, error) &&
+        score_corpus(pass, &shape, model->model, &data->corpus, &runtime->listener, score, error);
+    pass_free(pass);
+    return ok;
+}

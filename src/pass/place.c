@@ -1,0 +1,216 @@
+/* Decides where each op runs. The pipelines and profiles differ only here. */
+#include "pass/state.h"
+
+#include "kernels/kernels.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MAX_BATCH_TOKENS = 1 << 20 };
+
+const char *kernel_name(Scope scope) {
+    static const char *const names[KERNEL_COUNT] = {
+        "embedding forward", "embedding backward", "attention forward",  "attention backward",
+        "ffn forward",       "ffn backward",       "classifier forward", "classifier backward",
+        "loss forward",      "loss backward",
+    };
+    return names[kernel_of(scope)];
+}
+
+static bool engine_takes(const Pass *pass, Scope scope) {
+    const Choices *c = &pass->choices;
+    const PassOptions *o = &pass->options;
+    if (c->on_host[kernel_of(scope)] || c->overflowed[scope.part][scope.index])
+        return false;
+    if (scope.part == PART_CLASSIFIER)
+        return o->static_pipeline ? o->engine_extras : c->fast;
+    return scope.part == PART_ATTENTION || scope.part == PART_FFN;
+}
+
+static Place place_weight_gradient(const Pass *pass, Scope scope) {
+    size_t layer = scope.part == PART_CLASSIFIER ? pass->model->config.layers : scope.index;
+    return engine_takes(pass, scope) && layer < pass->choices.engine_dw_layers ? PLACE_ENGINE
+                                                                               : PLACE_BACKGROUND;
+}
+
+/* A tied embedding's gradient has two writers, which must be on one thread. */
+static bool classifier_in_background(const Pass *pass) {
+    bool all = true;
+    for (size_t i = 0; i < pass->graph.node_count; i++) {
+        const Node *node = pass->graph.nodes[i];
+        if (node->op == OP_LINEAR_DW && node->scope.part == PART_CLASSIFIER)
+            all &= place_weight_gradient(pass, node->scope) == PLACE_BACKGROUND;
+    }
+    return all;
+}
+
+static Place place(const void *context, const Node *node) {
+    const Pass *pass = context;
+    const PassOptions *o = &pass->options;
+    if (!pass->runtime->device)
+        return PLACE_HOST;
+    bool engine = engine_takes(pass, node->scope);
+    switch (node->op) {
+    case OP_EMBED_DW:
+        return classifier_in_background(pass) ? PLACE_BACKGROUND : PLACE_HOST;
+    case OP_LINEAR_DW: {
+        Place own = place_weight_gradient(pass, node->scope);
+        bool shares = own == PLACE_BACKGROUND && node->scope.part == PART_CLASSIFIER;
+        return shares && !classifier_in_background(pass) ? PLACE_HOST : own;
+    }
+    case OP_RMSNORM:
+    case OP_RMSNORM_DX: {
+        OpKind source = node->input[0]->producer->op;
+        bool of_residual = source == OP_ADD || source == OP_EMBED;
+        engine &=
+            !of_residual || (o->static_pipeline && (node->op == OP_RMSNORM || o->engine_extras));
+        break;
+    }
+    case OP_LINEAR:
+    case OP_LINEAR_DX:
+    case OP_BIAS:
+    case OP_ROPE:
+    case OP_ATTENTION:
+    case OP_ATTENTION_DX:
+    case OP_SWIGLU:
+    case OP_SWIGLU_DX:
+    case OP_SOFTMAX:
+        break;
+    default:
+        engine = false;
+    }
+    return engine ? PLACE_ENGINE : PLACE_HOST;
+}
+
+static void drop_plan(Pass *pass) {
+    pass_wait(pass);
+    for (size_t i = 0; i < MAX_FRAMES; i++) {
+        frame_free(&pass->slates[i].frame);
+        pass->slates[i].forward_done = false;
+    }
+    pass->times.host_bytes += pass->engine.host_bytes;
+    engine_free(&pass->engine);
+    plan_free(&pass->plan);
+    pass->ready = false;
+}
+
+bool pass_replan(Pass *pass, anneal_error *error) {
+    const Runtime *runtime = pass->runtime;
+    const PassOptions *o = &pass->options;
+    Style style = {runtime->chip, !pass->choices.fast, o->static_pipeline};
+    /* With a second frame, a step need not wait for the last one's background work. */
+    size_t frames = runtime->device && o->training && o->accumulation > 1 ? MAX_FRAMES : 1;
+    for (;;) {
+        drop_plan(pass);
+        anneal_error why;
+        if (!plan_create(&pass->plan, &pass->graph, (Placement){place, pass, !style.one_port},
+                         error))
+            return false;
+        if (engine_plan(&pass->engine, &pass->plan, style, frames, &why))
+            return pass_count_cost(pass) || fail_memory(error, "planning");
+        if (why.code != ANNEAL_ENGINE_FAILED)
+            return fail_with(error, why.code, "%s", why.message);
+        const PlanStep *refused = pass->engine.refused;
+        tell_warning(&runtime->listener,
+                     "%s is too large for the engine of %s, and runs on the host: %s; a smaller "
+                     "--batch or --seq may fit",
+                     kernel_name(refused->scope), runtime->device->chip_name, why.message);
+        pass->choices.on_host[kernel_of(refused->scope)] = true;
+    }
+}
+
+/* Tries the engine with each quarter of the layers, so that it and the host finish together. */
+static bool share_weight_gradients(Pass *pass, anneal_error *error) {
+    size_t all = pass->model->config.layers + 1, best = 0;
+    WeightGradients asked = pass->options.weight_gradients;
+    double best_ms = INFINITY;
+    bool searching = asked == WEIGHT_GRADIENTS_AUTO && pass->choices.fast &&
+                     pass->options.training && !pass->options.static_pipeline;
+    for (size_t quarters = 0; searching && quarters <= 4; quarters++) {
+        pass->choices.engine_dw_layers = all * quarters / 4;
+        if (!pass_replan(pass, error))
+            return false;
+        if (pass->cost.estimated_ms < best_ms) {
+            best_ms = pass->cost.estimated_ms;
+            best = pass->choices.engine_dw_layers;
+        }
+    }
+    pass->choices.engine_dw_layers = asked == WEIGHT_GRADIENTS_ENGINE ? all : best;
+    return pass_replan(pass, error);
+}
+
+static bool check_options(const Runtime *runtime, const Config *c, const PassOptions *o,
+                          anneal_error *error) {
+    size_t batch = o->sequences.batch, length = o->sequences.length;
+    if (batch < 1 || length < 1 || batch > MAX_BATCH_TOKENS / length)
+        return fail_option(error, "a batch must have from 1 to %d tokens, not %zu x %zu",
+                           MAX_BATCH_TOKENS, batch, length);
+    if (length > attention_max_length(c->head_size))
+        return fail_option(error,
+                           "with heads of %zu, a sequence may have up to %zu tokens, not %zu",
+                           c->head_size, attention_max_length(c->head_size), length);
+    if (c->sliding_window && length > c->sliding_window)
+        return fail_option(error,
+                           "sequences of %zu tokens exceed the model's sliding_window of "
+                           "%zu, which is not supported",
+                           length, c->sliding_window);
+    if (!runtime->device && (o->static_pipeline || o->weight_gradients == WEIGHT_GRADIENTS_ENGINE))
+        return fail_option(error, "%s needs an engine, and the device is cpu",
+                           o->static_pipeline ? "--pipeline static" : "--weight-grads engine");
+    if (runtime->profile == PROFILE_PORTABLE && o->weight_gradients == WEIGHT_GRADIENTS_ENGINE)
+        return fail_option(error, "--weight-grads engine needs the fast profile");
+    if (length > c->max_positions)
+        tell_warning(&runtime->listener,
+                     "sequences of %zu tokens are longer than the model's "
+                     "max_position_embeddings of %zu",
+                     length, c->max_positions);
+    return true;
+}
+
+static bool plan_pass(Pass *pass, anneal_error *error) {
+    const PassOptions *o = &pass->options;
+    const Device *device = pass->runtime->device;
+    transformer_loss(&pass->graph, pass->model, o->sequences,
+                     o->static_pipeline && o->engine_extras);
+    if (o->training)
+        graph_differentiate(&pass->graph, o->recompute);
+    pass->choices.fast = device && pass->runtime->profile != PROFILE_PORTABLE;
+    if (!graph_check(&pass->graph, error) || !share_weight_gradients(pass, error))
+        return false;
+    return !device || pass->cost.programs <= device->compile_budget ||
+           fail(error, "a step needs %zu programs, and a process may compile only %zu%s",
+                pass->cost.programs, device->compile_budget,
+                o->static_pipeline ? "; use --pipeline dynamic, whose layers share their programs"
+                                   : "");
+}
+
+Pass *pass_create(Runtime *runtime, const Model *model, const PassOptions *options,
+                  anneal_error *error) {
+    if (!check_options(runtime, &model->config, options, error))
+        return NULL;
+    Pass *pass = calloc(1, sizeof *pass);
+    if (!pass) {
+        fail_memory(error, "planning");
+        return NULL;
+    }
+    pass->runtime = runtime;
+    pass->model = model;
+    pass->options = *options;
+    if (plan_pass(pass, error))
+        return pass;
+    pass_free(pass);
+    return NULL;
+}
+
+void pass_free(Pass *pass) {
+    if (!pass)
+        return;
+    drop_plan(pass);
+    programs_evict(&pass->runtime->programs, pass);
+    lane_free(pass->engine_lane);
+    lane_free(pass->background);
+    pool_free(pass->background_pool);
+    graph_free(&pass->graph);
+    arena_free(&pass->arena);
+    free(pass);
+}

@@ -1,0 +1,15 @@
+/* What the passes on one device share. */
+#pragma once
+
+#include "engine/programs.h"
+
+typedef enum Profile { PROFILE_AUTO, PROFILE_PORTABLE, PROFILE_FAST } Profile;
+
+typedef struct Runtime {
+    Pool *pool;
+    Device *device; /* NULL on the CPU */
+    Programs programs;
+    Chip chip; /* on the CPU, only for estimates */
+    Profile profile;
+    anneal_listener listener;
+} Runtime;

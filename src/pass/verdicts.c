@@ -1,0 +1,52 @@
+/* Each verdict is an empty file, so that processes cannot lose each other's. */
+#include "pass/verdicts.h"
+
+#include "base/file.h"
+#include "base/hash.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* The simulator's answers depend on its options, and cost nothing to get again. */
+static bool remembers(const Device *device) {
+    return strcmp(device->name, "sim") != 0;
+}
+
+static bool find_folder(Path *folder, const Device *device, anneal_error *error) {
+    char *home = cache_home(error), name[96];
+    uint64_t system = hash_bytes(device->chip_name, strlen(device->chip_name),
+                                 hash_bytes(device->os, strlen(device->os), 0));
+    snprintf(name, sizeof name, "anneal/self-test/%s-%016" PRIx64, device->name, system);
+    if (!home)
+        return false;
+    *folder = path_join(home, name);
+    free(home);
+    return true;
+}
+
+static Path verdict_path(const Path *folder, uint64_t identity, Dialect dialect) {
+    char name[64];
+    snprintf(name, sizeof name, "%016" PRIx64 "-%s.failed", identity, dialect_name(dialect));
+    return path_join(folder->text, name);
+}
+
+bool verdict_is_failure(const Device *device, uint64_t identity, Dialect dialect) {
+    Path folder;
+    return remembers(device) && find_folder(&folder, device, NULL) &&
+           path_exists(verdict_path(&folder, identity, dialect).text);
+}
+
+bool verdict_record_failure(const Device *device, uint64_t identity, Dialect dialect,
+                            anneal_error *error) {
+    Path folder;
+    return !remembers(device) ||
+           (find_folder(&folder, device, error) && directory_create(folder.text, error) &&
+            file_replace(verdict_path(&folder, identity, dialect).text, "", 0, error));
+}
+
+bool verdicts_forget(const Device *device, anneal_error *error) {
+    Path folder;
+    return !remembers(device) ||
+           (find_folder(&folder, device, error) && path_remove(folder.text, error));
+}

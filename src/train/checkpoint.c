@@ -1,0 +1,276 @@
+#include "train/checkpoint.h"
+
+#include "base/hash.h"
+#include "formats/text/json.h"
+#include "model/save.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+static const char *const checked_files[] = {"config.json", "model.safetensors",
+                                            "optimizer.safetensors"};
+static const char *const array_names[] = {"mean", "variance", "gradient"};
+
+/* One number of the state: exactly one of the pointers is set. */
+typedef struct Field {
+    const char *name;
+    uint64_t *count;
+    double *real;
+    float *single;
+} Field;
+
+enum { MAX_FIELDS = 32 };
+
+static size_t list_fields(Trainer *t, Field fields[MAX_FIELDS]) {
+#define TOTAL(name, kind)                                                                          \
+    { #name, .kind = &t->totals.name }
+#define PART(name, part)                                                                           \
+    {name "_scale", .single = &t->scaling.scale[part]}, {                                          \
+        name "_peak", .single = &t->pending.peak[part]                                             \
+    }
+    const Field all[] = {
+        TOTAL(steps, count),
+        TOTAL(updates, count),
+        TOTAL(skipped_updates, count),
+        TOTAL(tokens, count),
+        TOTAL(compiles, count),
+        TOTAL(dispatches, count),
+        TOTAL(host_bytes, count),
+        TOTAL(hidden_overflows, count),
+        TOTAL(model_flops, real),
+        TOTAL(compile_ms, real),
+        TOTAL(train_ms, real),
+        TOTAL(engine_ms, real),
+        TOTAL(transfer_ms, real),
+        TOTAL(product_ms, real),
+        TOTAL(attention_ms, real),
+        TOTAL(other_ms, real),
+        TOTAL(waiting_ms, real),
+        TOTAL(update_ms, real),
+        {"pending_steps", .count = &t->pending.steps},
+        {"pending_targets", .count = &t->pending.targets},
+        {"skips_in_a_row", .count = &t->skips_in_a_row},
+        PART("attention", PART_ATTENTION),
+        PART("ffn", PART_FFN),
+        PART("classifier", PART_CLASSIFIER),
+    };
+    _Static_assert(COUNT(all) <= MAX_FIELDS, "the fields fit");
+    memcpy(fields, all, sizeof all);
+    return COUNT(all);
+}
+
+typedef struct Hex {
+    char text[17];
+} Hex;
+
+static Hex hex(uint64_t value) {
+    Hex spelt;
+    snprintf(spelt.text, sizeof spelt.text, "%016" PRIx64, value);
+    return spelt;
+}
+
+static bool hash_file(const char *folder, const char *name, Hex *hash, anneal_error *error) {
+    enum { PIECE = 16 << 20 };
+    MappedFile file;
+    if (!file_map(&file, path_join(folder, name).text, error))
+        return false;
+    uint64_t value = 0;
+    for (size_t at = 0; at < file.size; at += PIECE) {
+        value = hash_bytes(file.data + at, min_size(file.size - at, PIECE), value);
+        file_drop_pages(file.data + at, min_size(file.size - at, PIECE));
+    }
+    file_unmap(&file);
+    *hash = hex(value);
+    return true;
+}
+
+static Hex hash_json(const json_t *json) {
+    char text[8192];
+    size_t size = json_dumpb(json, text, sizeof text,
+                             JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
+    return hex(hash_bytes(text, size <= sizeof text ? size : 0, 0));
+}
+
+static Hex hash_weights(const Trainer *t) {
+    uint64_t value = 0;
+    for (size_t i = 0; i < t->optimizer.count; i++) {
+        const Parameter *p = t->optimizer.moments[i].parameter;
+        value = hash_bytes(p->data, shape_count(p->shape) * sizeof(float), value);
+    }
+    return hex(value);
+}
+
+/* The gradients matter only between a step and its update. */
+static size_t arrays_kept(const Trainer *t) {
+    return t->pending.steps ? 3 : 2;
+}
+
+static float *array_of(const Moments *m, size_t index) {
+    return index == 0 ? m->mean : index == 1 ? m->variance : m->parameter->gradient;
+}
+
+static bool write_optimizer(const Trainer *t, const char *path, anneal_error *error) {
+    size_t each = arrays_kept(t), count = each * t->optimizer.count;
+    Arena arena = {0};
+    SafeTensor *entries = ARENA_NEW(&arena, SafeTensor, count);
+    bool ok = entries != NULL;
+    for (size_t i = 0; ok && i < count; i++) {
+        const Parameter *p = t->optimizer.moments[i / each].parameter;
+        entries[i] = parameter_entry(
+            p, arena_format(&arena, "%s.%s", p->name, array_names[i % each]), DTYPE_F32);
+        ok = entries[i].name != NULL;
+    }
+    FileWriter writer;
+    ok = (ok || fail_memory(error, "saving the optimizer")) &&
+         safetensors_begin(&writer, path, entries, count, error);
+    for (size_t i = 0; ok && i < count; i++) {
+        const Moments *m = &t->optimizer.moments[i / each];
+        file_write(&writer, array_of(m, i % each),
+                   shape_count(m->parameter->shape) * sizeof(float));
+    }
+    arena_free(&arena);
+    return ok && file_commit(&writer, error);
+}
+
+/* What fixes the position in the data. */
+static json_t *describe_data(const Trainer *t) {
+    return json_pack("{ss sI sI ss}", "data", hex(t->dataset.corpus->fingerprint).text, "seq",
+                     (json_int_t)t->dataset.length, "batch", (json_int_t)t->shape.sequences.batch,
+                     "seed", hex(t->seed).text);
+}
+
+static json_t *field_to_json(const Field *f) {
+    if (f->count)
+        return json_integer((json_int_t)*f->count);
+    double value = f->real ? *f->real : *f->single;
+    return isinf(value) ? json_null() : json_real(value);
+}
+
+bool checkpoint_write(Trainer *t, const char *folder, anneal_error *error) {
+    pass_wait(t->pass);
+    if (!save_unfolded(t->model, folder, error) ||
+        !write_optimizer(t, path_join(folder, "optimizer.safetensors").text, error))
+        return false;
+    json_t *state = json_pack("{so ss sb}", "stream", describe_data(t), "weights",
+                              hash_weights(t).text, "automatic_scale", t->scaling.normalize);
+    Field fields[MAX_FIELDS];
+    int failures = 0;
+    for (size_t i = 0, count = list_fields(t, fields); i < count; i++)
+        failures += json_object_set_new(state, fields[i].name, field_to_json(&fields[i]));
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT(checked_files); i++) {
+        Hex hash = {0};
+        ok = hash_file(folder, checked_files[i], &hash, error);
+        failures += json_object_set_new(state, checked_files[i], json_string(hash.text));
+    }
+    ok =
+        ok && json_save_new(path_join(folder, "state.json").text,
+                            failures ? NULL
+                                     : json_pack("{si sO ss}", "version", CHECKPOINT_VERSION,
+                                                 "state", state, "checksum", hash_json(state).text),
+                            error);
+    json_decref(state);
+    return ok;
+}
+
+static bool matches(const json_t *object, const char *key, Hex hash) {
+    return json_text(object, key) && strcmp(json_text(object, key), hash.text) == 0;
+}
+
+/* The caller releases the result. */
+static json_t *read_state(const char *folder, bool *newer, anneal_error *error) {
+    Path path = path_join(folder, "state.json");
+    json_t *json = json_read_object(path.text, error), *state = json_object_get(json, "state");
+    json_int_t version = json_integer_value(json_object_get(json, "version"));
+    *newer = version > CHECKPOINT_VERSION;
+    bool ok =
+        json && (!*newer || fail(error, "%s has format version %lld, which needs a later anneal",
+                                 path.text, (long long)version));
+    ok = ok && ((version > 0 && matches(json, "checksum", hash_json(state))) ||
+                fail(error, "%s is damaged: its checksum is wrong", path.text));
+    state = ok ? json_incref(state) : NULL;
+    json_decref(json);
+    return state;
+}
+
+bool checkpoint_verify(const char *folder, bool *newer, anneal_error *error) {
+    json_t *state = read_state(folder, newer, error);
+    bool ok = state != NULL;
+    for (size_t i = 0; ok && i < COUNT(checked_files); i++) {
+        Hex hash;
+        ok = hash_file(folder, checked_files[i], &hash, error) &&
+             (matches(state, checked_files[i], hash) ||
+              fail(error, "%s is damaged: its checksum is wrong",
+                   path_join(folder, checked_files[i]).text));
+    }
+    json_decref(state);
+    return ok;
+}
+
+static bool check_same_run(const Trainer *t, const json_t *state, const char *folder,
+                           anneal_error *error) {
+    if (!matches(state, "weights", hash_weights(t)))
+        return fail_option(
+            error, "the model's weights are not those of %s; open the model from there", folder);
+    json_t *now = describe_data(t);
+    bool ok = now || fail_memory(error, "reading a checkpoint");
+    const char *key;
+    const json_t *value;
+    json_object_foreach(now, key, value) {
+        if (ok && !json_equal(value, json_object_get(json_object_get(state, "stream"), key)))
+            ok = strcmp(key, "data") == 0
+                     ? fail(error, "%s is not the data that %s was trained on",
+                            t->dataset.corpus->path, folder)
+                     : fail_option(error, "%s was trained with another %s", folder, key);
+    }
+    json_decref(now);
+    return ok;
+}
+
+static void read_fields(Trainer *t, const json_t *state) {
+    Scaling asked = t->scaling;
+    Field fields[MAX_FIELDS];
+    for (size_t i = 0, count = list_fields(t, fields); i < count; i++) {
+        const json_t *value = json_object_get(state, fields[i].name);
+        if (fields[i].count)
+            *fields[i].count = (uint64_t)json_integer_value(value);
+        else if (fields[i].real)
+            *fields[i].real = json_number_value(value);
+        else
+            *fields[i].single = json_is_null(value) ? INFINITY : (float)json_number_value(value);
+    }
+    if (!asked.normalize || !json_is_true(json_object_get(state, "automatic_scale")))
+        t->scaling = asked;
+}
+
+static bool read_optimizer(Trainer *t, const char *path, anneal_error *error) {
+    SafeFile file;
+    if (!safetensors_open(&file, path, error))
+        return false;
+    bool ok = true;
+    for (size_t i = 0, each = arrays_kept(t); ok && i < each * t->optimizer.count; i++) {
+        const Moments *m = &t->optimizer.moments[i / each];
+        char name[256];
+        snprintf(name, sizeof name, "%s.%s", m->parameter->name, array_names[i % each]);
+        const SafeTensor *tensor = safetensors_find(&file, name);
+        ok = (tensor && tensor->size == shape_count(m->parameter->shape) * sizeof(float)) ||
+             fail(error, "%s has no fitting tensor %s", path, name);
+        if (ok) {
+            memcpy(array_of(m, i % each), tensor->data, tensor->size);
+            file_drop_pages(tensor->data, tensor->size);
+        }
+    }
+    safetensors_close(&file);
+    return ok;
+}
+
+bool checkpoint_restore(Trainer *t, const char *folder, anneal_error *error) {
+    bool newer;
+    json_t *state = read_state(folder, &newer, error);
+    bool ok = state && check_same_run(t, state, folder, error);
+    if (ok)
+        read_fields(t, state);
+    json_decref(state);
+    return ok && read_optimizer(t, path_join(folder, "optimizer.safetensors").text, error);
+}

@@ -1,0 +1,70 @@
+/* A run's checkpoints. Each is written under another name and renamed when whole, and is never
+ * changed afterwards. They are numbered in the order of writing. */
+#include "train/checkpoint.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { KEPT = 2 };
+
+/* The highest number under `limit`, or 0 if there is none. */
+static uint64_t highest_below(const Path *parent, uint64_t limit, Path *path) {
+    uint64_t highest = 0;
+    DIR *folder = opendir(parent->text);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        char *end;
+        uint64_t number = strtoull(entry->d_name, &end, 10);
+        if (strncmp(end, "-step-", strlen("-step-")) == 0 && number > highest && number < limit) {
+            highest = number;
+            *path = path_join(parent->text, entry->d_name);
+        }
+    }
+    if (folder)
+        closedir(folder);
+    return highest;
+}
+
+/* An old one leaves its name first, so that a kill cannot leave half of it behind. */
+static bool prune(const Path *parent, const Path *partial, anneal_error *error) {
+    Path old;
+    uint64_t number = UINT64_MAX;
+    for (size_t seen = 0; (number = highest_below(parent, number, &old)); seen++)
+        if (seen >= KEPT &&
+            !(path_rename(old.text, partial->text, error) && path_remove(partial->text, error)))
+            return false;
+    return true;
+}
+
+bool checkpoints_add(Trainer *t, const char *directory, anneal_error *error) {
+    if (t->broken)
+        return fail(error, "a run that has diverged is not saved");
+    Path parent = path_join(directory, "checkpoints"), partial = path_join(parent.text, "partial"),
+         latest;
+    char name[64];
+    snprintf(name, sizeof name, "%04" PRIu64 "-step-%" PRIu64,
+             highest_below(&parent, UINT64_MAX, &latest) + 1, t->totals.steps);
+    if (path_remove(partial.text, error) && checkpoint_write(t, partial.text, error) &&
+        path_rename(partial.text, path_join(parent.text, name).text, error))
+        return prune(&parent, &partial, error);
+    path_remove(partial.text, NULL);
+    return false;
+}
+
+bool checkpoints_latest(Path *path, const char *directory, const anneal_listener *listener,
+                        anneal_error *error) {
+    Path parent = path_join(directory, "checkpoints");
+    bool any = false;
+    for (uint64_t number = UINT64_MAX; (number = highest_below(&parent, number, path));
+         any = true) {
+        anneal_error why;
+        bool newer;
+        if (checkpoint_verify(path->text, &newer, &why))
+            return true;
+        if (newer || why.code == ANNEAL_NO_MEMORY)
+            return fail_with(error, why.code, "%s", why.message);
+        tell_warning(listener, "%s; looking for an earlier checkpoint", why.message);
+    }
+    return fail(error, "%s holds no %scheckpoint to resume from", directory,
+                any ? "undamaged " : "");
+}

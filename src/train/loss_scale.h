@@ -1,0 +1,10 @@
+/* Keeps gradients well inside fp16 while they are on the engine. */
+#pragma once
+
+#include "pass/pass.h"
+
+/* `fixed` is 0 for automatic scaling. */
+Scaling loss_scale_start(double fixed);
+
+/* At an update, given each part's peak since the one before. */
+void loss_scale_adapt(Scaling *scaling, const float peak[PART_COUNT], bool first);

@@ -1,0 +1,97 @@
+#include "train/optimizer.h"
+
+#include "base/memory.h"
+#include "base/options.h"
+#include "kernels/kernels.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+bool optimizer_configure(Optimizer *optimizer, const anneal_train_options *o, anneal_error *error) {
+    static const char *const schedules[] = {"cosine", "constant"};
+    const struct {
+        const char *name;
+        double value, least, beyond;
+    } ranges[] = {
+        {"lr", o->lr, 0, 1e6},
+        {"weight decay", o->weight_decay, 0, 1e6},
+        {"clip", o->clip, 0, 1e30},
+        {"beta1", o->beta1, 0, 1},
+        {"beta2", o->beta2, 0, 1},
+        {"eps", o->eps, 1e-16, 1e6},
+        {"loss scale", o->loss_scale, 0, 1e30},
+        {"steps", (double)o->steps, 1, 1e12},
+        {"accum", (double)o->accum, 1, 1e12},
+    };
+    for (size_t i = 0; i < COUNT(ranges); i++)
+        if (!(ranges[i].value >= ranges[i].least && ranges[i].value < ranges[i].beyond))
+            return fail_option(error, "%s must be at least %g and under %g, not %g", ranges[i].name,
+                               ranges[i].least, ranges[i].beyond, ranges[i].value);
+    size_t schedule;
+    if (!options_choose(&schedule, "the schedule", o->schedule, schedules, COUNT(schedules), error))
+        return false;
+    *optimizer = (Optimizer){o->lr,     o->weight_decay, o->clip,
+                             o->beta1,  o->beta2,        o->eps,
+                             o->warmup, o->steps,        .cosine = schedule == 0};
+    return true;
+}
+
+/* The odd lines keep a parameter's arrays, which are read together, out of each other's cache sets.
+ */
+static size_t array_floats(const Parameter *parameter) {
+    return round_up(shape_count(parameter->shape), 16) + 80;
+}
+
+bool optimizer_allocate(Optimizer *optimizer, Model *model, anneal_error *error) {
+    for (size_t i = 0; i < model->weight_count; i++)
+        if (model->weights[i]->parameter.trainable)
+            optimizer->bytes += 3 * array_floats(&model->weights[i]->parameter) * sizeof(float);
+    optimizer->moments = calloc(model->weight_count + 1, sizeof(Moments));
+    float *next = optimizer->memory = memory_reserve(optimizer->bytes);
+    if (!optimizer->moments || !next)
+        return fail_memory(error, "for gradients and the optimizer");
+    for (size_t i = 0; i < model->weight_count; i++) {
+        Parameter *p = &model->weights[i]->parameter;
+        size_t floats = array_floats(p);
+        if (!p->trainable)
+            continue;
+        p->gradient = next;
+        optimizer->moments[optimizer->count++] = (Moments){p, next + floats, next + 2 * floats};
+        next += 3 * floats;
+    }
+    return true;
+}
+
+void optimizer_free(Optimizer *optimizer) {
+    for (size_t i = 0; i < optimizer->count; i++)
+        optimizer->moments[i].parameter->gradient = NULL;
+    free(optimizer->moments);
+    memory_release(optimizer->memory, optimizer->bytes);
+}
+
+double optimizer_rate(const Optimizer *o, uint64_t step) {
+    if (step <= o->warmup)
+        return o->rate * (double)step / (double)o->warmup;
+    double progress = (double)(step - o->warmup) / (double)(o->steps - o->warmup);
+    return o->cosine ? o->rate * (0.1 + 0.45 * (1 + cos(M_PI * progress))) : o->rate;
+}
+
+double optimizer_gradient_norm(const Optimizer *o, Pool *pool, uint64_t targets) {
+    double squares = 0;
+    for (const Moments *m = o->moments; m < o->moments + o->count; m++)
+        squares +=
+            kernels()->sum_squares(pool, m->parameter->gradient, shape_count(m->parameter->shape));
+    return sqrt(squares) / (double)targets;
+}
+
+void optimizer_update(const Optimizer *o, Pool *pool, double rate, uint64_t update,
+                      uint64_t targets, double norm) {
+    double clipped = o->clip > 0 ? fmin(1, o->clip / (norm + 1e-6)) : 1; /* as PyTorch clips */
+    AdamW adamw = {rate, o->beta1, o->beta2, o->epsilon, 0, clipped / (double)targets, update};
+    for (const Moments *m = o->moments; m < o->moments + o->count; m++) {
+        Parameter *p = m->parameter;
+        adamw.weight_decay = p->is_vector ? 0 : o->weight_decay;
+        kernels()->adamw(pool, &adamw, p->data, m->mean, m->variance, p->gradient,
+                         shape_count(p->shape));
+    }
+}

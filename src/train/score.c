@@ -1,0 +1,34 @@
+/* Evaluation. */
+#include "train/trainer.h"
+
+#include <math.h>
+
+bool score_corpus(Pass *pass, const PassOptions *shape, const Model *model, const Corpus *corpus,
+                  const anneal_listener *listener, anneal_score *score, anneal_error *error) {
+    Sequences s = shape->sequences;
+    Dataset dataset;
+    if (!dataset_cut(&dataset, corpus, s.length, false, model->config.vocabulary, error))
+        return false;
+    if (!score)
+        return true;
+    Batch batch = batch_create(s.batch * s.length);
+    bool ok = batch.ids || fail_memory(error, "for a batch");
+    double sum = 0;
+    uint64_t targets = 0;
+    for (size_t first = 0; ok && first < dataset.count; first += s.batch) {
+        for (size_t slot = 0; slot < s.batch; slot++)
+            dataset_read(&dataset, first + slot, &batch, slot);
+        StepResult result = {0};
+        ok = pass_evaluate(pass, &batch, &result, error) &&
+             (isfinite(result.loss_sum) ||
+              fail(error, "the loss on %s is not finite", corpus->path));
+        sum += result.loss_sum;
+        targets += result.targets;
+        tell_progress(listener, "evaluating", min_size(first + s.batch, dataset.count),
+                      dataset.count);
+    }
+    free(batch.ids);
+    if (ok)
+        *score = (anneal_score){sum / (double)targets, targets};
+    return ok;
+}

@@ -1,0 +1,49 @@
+/* The training loop's state and its step. */
+#pragma once
+
+#include "formats/data/dataset.h"
+#include "pass/pass.h"
+#include "train/optimizer.h"
+
+/* What has been gathered since the latest update. */
+typedef struct Pending {
+    uint64_t steps, targets;
+    float peak[PART_COUNT];
+} Pending;
+
+typedef struct Trainer {
+    Model *model;
+    Runtime *runtime;
+    Pass *pass;
+    PassOptions shape;
+    Dataset dataset;
+    uint64_t seed;
+    Optimizer optimizer;
+    Batch batches[2]; /* this step's and the next one's */
+
+    /* A checkpoint holds these, beside the weights and the moments. */
+    anneal_report totals;
+    Pending pending;
+    Scaling scaling;
+    uint64_t skips_in_a_row;
+
+    bool broken; /* its state must not be saved */
+    anneal_step latest;
+} Trainer;
+
+/* Reads the options that shape a pass. */
+bool pass_options_from(PassOptions *shape, const anneal_train_options *options, bool training,
+                       anneal_error *error);
+
+/* Free the trainer even after a failure. */
+bool trainer_start(Trainer *trainer, Model *model, Runtime *runtime, const Corpus *corpus,
+                   const anneal_train_options *options, anneal_error *error);
+void trainer_free(Trainer *trainer);
+
+bool trainer_step(Trainer *trainer, anneal_error *error);
+
+/* The mean loss over every target of a corpus. A NULL score only checks the corpus. */
+bool score_corpus(Pass *pass, const PassOptions *shape, const Model *model, const Corpus *corpus,
+                  const anneal_listener *listener, anneal_score *score, anneal_error *error);
+bool trainer_evaluate(Trainer *trainer, const Corpus *corpus, anneal_score *score,
+                      anneal_error *error);
