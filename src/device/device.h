@@ -7,7 +7,7 @@
 typedef enum Chip { CHIP_M1 = 1, CHIP_M2, CHIP_M3, CHIP_M4, CHIP_M5 } Chip;
 
 /* Compiles in the life of one process; Apple's runtime fails after about 119. */
-enum { COMPILE_BUDGET = 100 };
+enum { COMPILE_BUDGET = 100, COMPILE_LIMIT = 119 };
 
 /* COMPILE_BUDGET, or what ANNEAL_COMPILE_BUDGET says; 0 there means no limit. */
 bool compile_budget(size_t *budget, anneal_error *error);

@@ -1,0 +1,136 @@
+/* The simulator as a device. */
+#include "sim/interpreter.h"
+
+#include "base/memory.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct SimDevice {
+    Device device;
+    Simulator simulator;
+    pthread_mutex_t one_in_flight;
+} SimDevice;
+
+typedef struct SimSurface {
+    Surface surface;
+    void *data;
+    atomic_int locks;
+} SimSurface;
+
+struct Request {
+    SimProgram *program;
+    size_t count;
+    SimSurface *surfaces[];
+};
+
+static Program *compile(Device *device, const ProgramSource *source, anneal_error *error) {
+    size_t limit = max_size(device->compile_budget, COMPILE_LIMIT);
+    if (device->counts.compiles >= limit) {
+        fail_with(error, ANNEAL_COMPILE_LIMIT, "a process gets %zu compiles, by the rule %s", limit,
+                  engine_rules[RULE_PROGRAM_COUNT].id);
+        return NULL;
+    }
+    device->counts.compiles++;
+    return (Program *)simulator_compile(&((SimDevice *)device)->simulator, source, error);
+}
+
+static void free_program(Device *device, Program *program) {
+    (void)device;
+    sim_program_free((SimProgram *)program);
+}
+
+static Surface *create_surface(Device *device, size_t size, anneal_error *error) {
+    (void)device;
+    SimSurface *s = calloc(1, sizeof *s);
+    if (s && (s->data = memory_reserve(s->surface.size = surface_allocation(size))))
+        return &s->surface;
+    free(s);
+    fail_memory(error, "making a surface");
+    return NULL;
+}
+
+static void free_surface(Device *device, Surface *surface) {
+    (void)device;
+    memory_release(((SimSurface *)surface)->data, surface->size);
+    free(surface);
+}
+
+static void *lock(Device *device, Surface *surface, bool write, anneal_error *error) {
+    (void)device, (void)write, (void)error;
+    ((SimSurface *)surface)->locks++;
+    return ((SimSurface *)surface)->data;
+}
+
+static bool unlock(Device *device, Surface *surface, bool write, anneal_error *error) {
+    (void)device, (void)write;
+    SimSurface *s = (SimSurface *)surface;
+    if (s->locks == 0)
+        return fail_engine(error, "the surface is not locked");
+    s->locks--;
+    return true;
+}
+
+static Request *bind(Device *device, Program *program, Surface *const inputs[],
+                     Surface *const outputs[], anneal_error *error) {
+    (void)device;
+    size_t count = program->input_count + program->output_count;
+    Request *request = malloc(sizeof *request + count * sizeof(SimSurface *));
+    if (!request) {
+        fail_memory(error, "making a request");
+        return NULL;
+    }
+    *request = (Request){(SimProgram *)program, count};
+    for (size_t i = 0; i < count; i++)
+        request->surfaces[i] =
+            (SimSurface *)(i < program->input_count ? inputs[i]
+                                                    : outputs[i - program->input_count]);
+    return request;
+}
+
+static void free_request(Device *device, Request *request) {
+    (void)device;
+    free(request);
+}
+
+static bool evaluate(Device *device, Request *request, anneal_error *error) {
+    SimDevice *sim = (SimDevice *)device;
+    Memory ports[request->count];
+    for (size_t i = 0; i < request->count; i++) {
+        if (request->surfaces[i]->locks)
+            return fail_engine(error, "a surface is still locked");
+        ports[i] = (Memory){request->surfaces[i]->data, request->surfaces[i]->surface.size};
+    }
+    pthread_mutex_lock(&sim->one_in_flight);
+    bool ok = simulator_run(&sim->simulator, request->program, ports, error);
+    sim->simulator.counts.compiles = device->counts.compiles;
+    device->counts = sim->simulator.counts;
+    pthread_mutex_unlock(&sim->one_in_flight);
+    return ok;
+}
+
+static void close_device(Device *device) {
+    simulator_free(&((SimDevice *)device)->simulator);
+    pthread_mutex_destroy(&((SimDevice *)device)->one_in_flight);
+    free(device);
+}
+
+Device *sim_open(const SimOptions *options, anneal_error *error) {
+    static const DeviceOps ops = {compile, free_program, create_surface, free_surface, lock, unlock,
+                                  bind,    free_request, evaluate,       close_device};
+    SimDevice *sim = calloc(1, sizeof *sim);
+    if (!sim) {
+        fail_memory(error, "opening the simulator");
+        return NULL;
+    }
+    pthread_mutex_init(&sim->one_in_flight, NULL);
+    Device *device = &sim->device;
+    *device = (Device){&ops, "sim", options->chip, .os = "no OS"};
+    snprintf(device->chip_name, sizeof device->chip_name, "simulated M%d", (int)options->chip);
+    if (simulator_start(&sim->simulator, options, error) &&
+        compile_budget(&device->compile_budget, error))
+        return device;
+    close_device(device);
+    return NULL;
+}

@@ -1,0 +1,107 @@
+/* A MIL program as it was read from its text and its weight files. */
+#pragma once
+
+#include "base/arena.h"
+#include "device/rules.h"
+
+enum { MAX_AXES = 8 };
+
+typedef enum Element {
+    FP16,
+    FP32,
+    BF16,
+    INT8,
+    UINT8,
+    INT32,
+    UINT64,
+    BOOL,
+    STRING,
+    ELEMENT_COUNT
+} Element;
+
+extern const char *const element_names[ELEMENT_COUNT];
+
+typedef struct MilType {
+    Element element;
+    size_t rank, extent[MAX_AXES];
+} MilType;
+
+/* The product of the extents from axis `first` up to, but without, `end`. */
+static inline size_t extent_product(const MilType *type, size_t first, size_t end) {
+    size_t product = 1;
+    for (size_t axis = first; axis < end; axis++)
+        product *= type->extent[axis];
+    return product;
+}
+
+static inline size_t element_count(const MilType *type) {
+    return extent_product(type, 0, type->rank);
+}
+
+/* The extent that lies `back` axes before the last; 1 where the rank is too small. */
+static inline size_t extent_from_end(const MilType *type, size_t back) {
+    return back < type->rank ? type->extent[type->rank - 1 - back] : 1;
+}
+
+typedef struct Operation Operation;
+
+typedef struct Variable {
+    const char *name;
+    MilType type;
+    size_t line;
+    const Operation *maker; /* NULL for inputs and constants */
+    bool is_constant;
+    float *data; /* every element type is held as floats; a computed one's only during a run */
+    const char *text;
+    size_t conv_depth;
+
+    struct Variable *owner;  /* of its memory: itself, unless it is a reshaped view */
+    size_t offset, last_use; /* in the workspace, in floats; an operation's index */
+    struct Variable *earlier;
+} Variable;
+
+typedef struct Binding {
+    const char *name;
+    Variable **values;
+    size_t count;
+} Binding;
+
+typedef struct Bindings {
+    Binding *items;
+    size_t count;
+} Bindings;
+
+struct Operation {
+    const char *name;
+    size_t line;
+    Binding results;
+    Bindings arguments;
+    const struct SimOp *op;
+};
+
+typedef struct Syntax {
+    bool is_old_dialect;
+    Binding inputs, outputs;
+    Operation **operations; /* constants are not among them */
+    size_t operation_count;
+    size_t constant_bytes, shared_blob_line;
+    Variable *newest;
+    Arena arena;
+} Syntax;
+
+/* Copies what it keeps of the source. Free the arena even after a failure. */
+bool syntax_parse(Syntax *syntax, const ProgramSource *source, anneal_error *error);
+
+/* NULL if there is none. */
+const Binding *binding_find(const Bindings *bindings, const char *name);
+
+/* Reads the tensor whose record is at `offset` of a weight file. */
+bool blob_read(const Blob *file, uint64_t offset, const MilType *type, Arena *arena, float **data,
+               anneal_error *error);
+
+/* Each gives the MIL line and returns false; the second names the rule that was broken too. */
+#define fail_line(error, line, ...)                                                                \
+    (fail_engine(error, __VA_ARGS__), fail_within(error, "MIL line %zu", (size_t)(line)))
+#define fail_rule(error, line, rule, ...)                                                          \
+    (fail_engine(error, __VA_ARGS__),                                                              \
+     fail_within(error, "MIL line %zu breaks the rule %s", (size_t)(line), engine_rules[rule].id))
