@@ -8,6 +8,16 @@
 
 enum { AUTO, ANE, CPU, SIM };
 
+static Device *find_engine(const anneal_listener *listener) {
+    anneal_error why;
+    Device *device = apple_engine_open(listener, &why);
+    if (!device && apple_engine_expected())
+        tell_warning(listener, "%s", why.message);
+    if (!device)
+        tell_notice(listener, "no Neural Engine to use here: using the cpu");
+    return device;
+}
+
 static bool open_engine(Runtime *r, const anneal_device_options *o, anneal_error *error) {
     static const char *const names[] = {"auto", "ane", "cpu", "sim"};
     static const char *const arithmetics[] = {"blas", "exact"};
@@ -20,13 +30,12 @@ static bool open_engine(Runtime *r, const anneal_device_options *o, anneal_error
         return fail_option(error, "--sim-rules and --arithmetic apply only to --device sim");
     if (kind == SIM)
         r->device = sim_open(&(SimOptions){r->chip, exact, o->rules, o->threads}, error);
-    else if (kind == ANE || (kind == AUTO && apple_engine_present()))
+    else if (kind == ANE)
         r->device = apple_engine_open(&o->listener, error);
-    else
-        return kind == CPU ||
-               (tell_notice(&o->listener, "no Neural Engine here: using the cpu"), true);
+    else if (kind == AUTO)
+        r->device = find_engine(&o->listener);
     if (!r->device)
-        return false;
+        return kind == AUTO || kind == CPU;
     if (kind == AUTO)
         tell_notice(&o->listener, "using %s (%s, %s)", r->device->name, r->device->chip_name,
                     r->device->os);

@@ -3,9 +3,9 @@
 
 #include "device/device.h"
 
-/* True on Apple silicon with an engine, or when ANNEAL_SYSTEM_ROOT names a test double. */
-bool apple_engine_present(void);
+/* True on Apple silicon, or when ANNEAL_SYSTEM_ROOT names a test double. */
+bool apple_engine_expected(void);
 
-/* Named "ane", or "stand-in" under ANNEAL_SYSTEM_ROOT. Copies the listener, which may be NULL.
+/* Named "ane", or "stand-in" under ANNEAL_SYSTEM_ROOT. Copies the listener.
  * The compile budget belongs to the process: a later device gets what earlier ones left. */
 Device *apple_engine_open(const anneal_listener *listener, anneal_error *error);

@@ -23,6 +23,7 @@ typedef struct ProgramSource {
     size_t text_size;
     const Blob *blobs;
     size_t blob_count;
+    bool transient; /* it will not be wanted again, so the system's cache should not keep it */
 } ProgramSource;
 
 /* Element (c, h, w) lies at c * plane_stride + h * row_stride + w * its size. */
@@ -32,6 +33,13 @@ typedef struct Port {
     size_t channels, height, width;        /* a batch axis is folded into the channels */
     size_t row_stride, plane_stride, size; /* bytes */
 } Port;
+
+/* From its shape and type: rows are padded to a multiple of 64 bytes. */
+static inline void port_set_strides(Port *port) {
+    port->row_stride = round_up(port->width * dtype_size(port->dtype), 64);
+    port->plane_stride = port->height * port->row_stride;
+    port->size = port->channels * port->plane_stride;
+}
 
 /* A device's own structs begin with these. Ports are in alphabetical order of name. */
 typedef struct Program {

@@ -1,6 +1,7 @@
 #include "device/lexer.h"
 
 #include <math.h>
+#include <string.h>
 
 static char peek(const Lexer *l, size_t ahead) {
     return ahead < (size_t)(l->end - l->at) ? l->at[ahead] : '\0';
@@ -70,4 +71,9 @@ Token lexer_next(Lexer *l) {
     }
     token.size = (size_t)(l->at - token.text);
     return token;
+}
+
+bool token_spells(const Token *token, const char *text) {
+    return token->kind != TOKEN_STRING && strlen(text) == token->size &&
+           memcmp(token->text, text, token->size) == 0;
 }

@@ -20,3 +20,6 @@ typedef struct Lexer {
 
 /* Whatever is no word, number or string comes as a mark, for the parser to refuse. */
 Token lexer_next(Lexer *lexer);
+
+/* A string spells nothing. */
+bool token_spells(const Token *token, const char *text);

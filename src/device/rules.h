@@ -6,7 +6,6 @@
 
 enum {
     MAX_CHANNELS = 65536,
-    ROW_ALIGNMENT = 64,       /* bytes: a port's rows are padded to a multiple of this */
     MAC_LIMIT = 32768,        /* a matmul or conv sum this large is infinite */
     SLICE_OFFSET_LIMIT = 4094 /* the largest magnitude that survives a slice at a width offset */
 };

@@ -36,7 +36,9 @@ CachedProgram *programs_compile(Programs *programs, const Lowered *lowered, Dial
     }
     Device *device = programs->device;
     MilText written;
-    if (mil_write(&written, &lowered->mil, dialect, error))
+    bool is_written = mil_write(&written, &lowered->mil, dialect, error);
+    written.source.transient = lowered->baked;
+    if (is_written)
         *entry =
             (CachedProgram){mil_identity(&lowered->mil), dialect, lowered->baked ? owner : NULL,
                             device->ops->compile(device, &written.source, error)};

@@ -19,9 +19,7 @@ static const Port *lay_out_ports(Arena *arena, const Binding *variables) {
         p->width = extent_from_end(type, 0);
         p->height = extent_from_end(type, 1);
         p->channels = element_count(type) / p->width / p->height;
-        p->row_stride = round_up(p->width * dtype_size(p->dtype), ROW_ALIGNMENT);
-        p->plane_stride = p->height * p->row_stride;
-        p->size = p->channels * p->plane_stride;
+        port_set_strides(p);
     }
     return ports;
 }

@@ -21,13 +21,8 @@ static bool advance(Parser *p) {
     return true;
 }
 
-static bool spells(const Token *token, const char *text) {
-    return token->kind != TOKEN_STRING && strlen(text) == token->size &&
-           memcmp(token->text, text, token->size) == 0;
-}
-
 static bool accept(Parser *p, const char *text) {
-    return spells(&p->token, text) && advance(p);
+    return token_spells(&p->token, text) && advance(p);
 }
 
 static bool unexpected(Parser *p, const char *wanted) {
@@ -174,7 +169,7 @@ static bool parse_literal(Parser *p, Binding *list) {
 
 static Variable *find_variable(const Parser *p, const Token *name) {
     Variable *v = p->syntax->newest;
-    while (v && !spells(name, v->name))
+    while (v && !token_spells(name, v->name))
         v = v->earlier;
     return v;
 }
@@ -213,9 +208,9 @@ static bool define(Parser *p, const Binding *list, const Operation *maker) {
 static bool parse_operand(Parser *p, Binding *list) {
     if (accept(p, "("))
         return parse_list(p, list, parse_use) && expect(p, ")");
-    bool is_type = spells(&p->token, "tensor");
+    bool is_type = token_spells(&p->token, "tensor");
     for (size_t i = 0; i < ELEMENT_COUNT; i++)
-        is_type |= spells(&p->token, element_names[i]);
+        is_type |= token_spells(&p->token, element_names[i]);
     return is_type ? parse_literal(p, list) : parse_use(p, list);
 }
 
