@@ -1,5 +1,7 @@
 #include "common.h"
 
+#include <string.h>
+
 Common common = {
     .seq = 256,
     .batch = 1,
@@ -7,34 +9,21 @@ Common common = {
     .device = {.size = sizeof(anneal_device_options), .listener = {.hear = print_event}},
 };
 
-static const char model_help[] =
-    "A preset (tiny, stories15m, stories110m, qwen3_06b), a Hugging Face folder, a Hub name, a "
-    "llama2.c .bin or a maderix/ANE checkpoint";
-static const char adapter_help[] = "A PEFT or mlx-lm LoRA folder";
-
 const Flag model_flags[] = {
-    {"--model", "M", model_help, .text = &common.model, .required = true},
-    {"--adapter", "DIR", adapter_help, .text = &common.adapter},
-    {0},
-};
-
-const Flag optional_model_flags[] = {
-    {"--model", "M", model_help, .text = &common.model},
-    {"--adapter", "DIR", adapter_help, .text = &common.adapter},
+    {"--model", "M", "A preset (tiny, stories15m, stories110m, qwen3_06b) or a Hugging Face folder",
+     .text = &common.model},
     {0},
 };
 
 const Flag tokenizer_flags[] = {
-    {"--tokenizer", "T",
-     "A tokenizer.json or its folder, a llama2.c tokenizer.bin, or bytes (default: the model's)",
+    {"--tokenizer", "T", "How text becomes tokens: bytes (default: the model's)",
      .text = &common.tokenizer},
     {0},
 };
 
 const Flag data_flags[] = {
-    {"--data", "D",
-     "A token .bin, text, JSONL, or a folder of shards or of train.jsonl and valid.jsonl",
-     .text = &common.data},
+    {"--data", "D", "A token .bin, text, or a folder of shards", .text = &common.data,
+     .keeping = KEPT_UNLESS_GIVEN},
     {0},
 };
 
@@ -45,32 +34,75 @@ const Flag shape_flags[] = {
 };
 
 const Flag seed_flags[] = {
-    {"--seed", "N", "Seed of everything random (default 42)", .seed = &common.seed},
+    {"--seed", "N", "Seed of everything random (default 42)", .count = &common.seed},
     {0},
 };
 
 const Flag device_flags[] = {
     {"--device", "auto|ane|cpu|sim",
      "Where to run; auto is the Neural Engine where there is one, else the CPU",
-     .text = &common.device.name},
+     .text = &common.device.name, .keeping = KEPT_UNLESS_GIVEN},
     {"--chip", "m1|m2|m3|m4|m5", "The chip that sim and plan assume (default m4)",
-     .text = &common.device.chip},
+     .text = &common.device.chip, .keeping = KEPT_UNLESS_GIVEN},
     {"--profile", "auto|portable|fast",
      "How much to ask of the engine; auto takes the fastest that passes the self-test",
-     .text = &common.device.profile},
+     .text = &common.device.profile, .keeping = KEPT_UNLESS_GIVEN},
     {"--threads", "N", "Host threads (default: one for each performance core)",
-     .size = &common.device.threads, .positive = true},
+     .size = &common.device.threads, .keeping = KEPT_UNLESS_GIVEN, .positive = true},
     {"--arithmetic", "blas|exact", "How sim computes; exact suits only small models (default blas)",
-     .text = &common.device.arithmetic},
+     .text = &common.device.arithmetic, .keeping = KEPT_UNLESS_GIVEN},
     {"--sim-rules", "IDS", "Disputed hardware rules for sim to enforce, separated by commas",
-     .text = &common.device.rules},
+     .text = &common.device.rules, .keeping = KEPT_UNLESS_GIVEN},
     {0},
 };
 
 anneal_model_options common_model_options(void) {
     anneal_model_options options = ANNEAL_MODEL_OPTIONS;
-    options.adapter = common.adapter;
+    options.tokenizer = common.tokenizer;
     options.seed = common.seed;
     options.listener = listener;
     return options;
+}
+
+bool job_open(Job *job, const char *model, const anneal_model_options *options,
+              anneal_error *error) {
+    return (model || refuse(error, "name a model with --model M")) &&
+           (job->model = anneal_model_open(model, options, error)) &&
+           (job->device || (job->device = anneal_device_open(&common.device, error)));
+}
+
+bool job_open_data(Job *job, anneal_data **data, const char *path, anneal_error *error) {
+    const char *source = anneal_model_tokenizer(job->model);
+    anneal_tokenizer_options tokenizing = ANNEAL_TOKENIZER_OPTIONS;
+    anneal_data_options reading = ANNEAL_DATA_OPTIONS;
+    tokenizing.listener = reading.listener = listener;
+    if (source && !job->tokenizer &&
+        !(job->tokenizer = anneal_tokenizer_open(source, &tokenizing, error)))
+        return false;
+    return (*data = anneal_data_open(path, job->tokenizer, &reading, error)) != NULL;
+}
+
+void job_close(Job *job) {
+    anneal_data_free(job->data);
+    anneal_data_free(job->validation);
+    anneal_tokenizer_free(job->tokenizer);
+    anneal_model_free(job->model);
+    anneal_device_free(job->device);
+    *job = (Job){0};
+}
+
+int run_job(bool (*work)(Job *job, anneal_error *error)) {
+    Job job = {0};
+    anneal_error error;
+    bool done = work(&job, &error);
+    job_close(&job);
+    return done ? STATUS_DONE : failure_status(&error);
+}
+
+const char *device_caveat(const char *device) {
+    if (strcmp(device, "sim") == 0)
+        return "Times are the simulator's on this machine, not a Neural Engine's.";
+    return strcmp(device, "stand-in") == 0
+               ? "Times are the stand-in's on this machine, not a Neural Engine's."
+               : NULL;
 }

@@ -5,7 +5,7 @@
 #include "output.h"
 
 typedef struct Common {
-    const char *model, *adapter, *tokenizer, *data;
+    const char *model, *tokenizer, *data;
     size_t seq, batch;
     uint64_t seed;
     anneal_device_options device; /* ready for anneal_device_open, with the listener */
@@ -13,14 +13,33 @@ typedef struct Common {
 
 extern Common common;
 
-extern const Flag model_flags[];          /* --model, which is required, and --adapter */
-extern const Flag optional_model_flags[]; /* the same, where the command has a default */
-extern const Flag tokenizer_flags[];      /* --tokenizer */
-extern const Flag data_flags[];           /* --data */
-extern const Flag shape_flags[];          /* --seq, --batch */
-extern const Flag seed_flags[];           /* --seed */
+extern const Flag model_flags[];     /* --model */
+extern const Flag tokenizer_flags[]; /* --tokenizer */
+extern const Flag data_flags[];      /* --data */
+extern const Flag shape_flags[];     /* --seq, --batch */
+extern const Flag seed_flags[];      /* --seed */
 /* --device, --chip, --profile, --threads, --arithmetic, --sim-rules */
 extern const Flag device_flags[];
 
-/* For anneal_model_open: the adapter, the seed and the listener. */
+/* For anneal_model_open: the tokenizer, the seed and the listener. */
 anneal_model_options common_model_options(void);
+
+/* The handles that a command works with. It starts as all zero. */
+typedef struct Job {
+    anneal_device *device;
+    anneal_model *model;
+    anneal_tokenizer *tokenizer;
+    anneal_data *data, *validation;
+} Job;
+
+/* Opens the model, and the device unless the job has one. */
+bool job_open(Job *job, const char *model, const anneal_model_options *options,
+              anneal_error *error);
+bool job_open_data(Job *job, anneal_data **data, const char *path, anneal_error *error);
+void job_close(Job *job);
+
+/* Gives the work a job, closes it, and returns the exit status. */
+int run_job(bool (*work)(Job *job, anneal_error *error));
+
+/* What must be said beside times from this device, or NULL. */
+const char *device_caveat(const char *device);

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Flag json_flag = {"--json", NULL, "Print one JSON object per line",
-                               .on = &json_output};
+static const Flag json_flag = {"--json", NULL, "Print one JSON object per line", .on = &json_output,
+                               .keeping = NOT_KEPT};
 
 static const void *given[128];
 static size_t given_count;
@@ -21,8 +21,8 @@ const Flag *command_flag(const Command *command, size_t index) {
     return index == 0 ? &json_flag : NULL;
 }
 
-static const void *variable_of(const Flag *flag) {
-    const void *pointers[] = {flag->on, flag->text, flag->size, flag->count, flag->seed};
+const void *flag_variable(const Flag *flag) {
+    const void *pointers[] = {flag->on, flag->text, flag->size, flag->count};
     for (size_t i = 0; i < COUNT(pointers); i++)
         if (pointers[i])
             return pointers[i];
@@ -104,7 +104,7 @@ static bool check_choice(const Flag *flag, const char *text, anneal_error *error
     return refuse(error, "%s takes %s, not '%s'", flag->name, choices, text);
 }
 
-bool parse_real(const char *text, double *value) {
+static bool parse_real(const char *text, double *value) {
     char *end;
     *value = strtod(text, &end);
     return end != text && !*end && !text[strspn(text, "0123456789.eE+-")] && isfinite(*value);
@@ -125,20 +125,18 @@ static bool store_integer(const Flag *flag, const char *text, anneal_error *erro
     if (text[strspn(text, "0123456789")] || (flag->positive && value == 0))
         return refuse(error, "%s takes a whole number of %d or more, not '%s'", flag->name,
                       flag->positive, text);
-    if (errno || (!flag->seed && value > INT64_MAX))
+    if (errno || (flag->size && value > INT64_MAX))
         return refuse(error, "%s %s is too large", flag->name, text);
     if (flag->size)
         *flag->size = value;
-    else if (flag->count)
-        *flag->count = (int64_t)value;
     else
-        *flag->seed = value;
+        *flag->count = value;
     return true;
 }
 
-static bool store(const Flag *flag, const char *text, anneal_error *error) {
-    if (!flag_given(variable_of(flag)) && given_count < COUNT(given))
-        given[given_count++] = variable_of(flag);
+bool flag_store(const Flag *flag, const char *text, anneal_error *error) {
+    if (!flag_given(flag_variable(flag)) && given_count < COUNT(given))
+        given[given_count++] = flag_variable(flag);
     if (flag->on) {
         *flag->on = true;
         return !text || refuse(error, "%s takes no value", flag->name);
@@ -160,7 +158,7 @@ static bool check_complete(const Command *command, char **operands, size_t count
         return refuse(error, "%s needs %s", command->name, command->operands);
     const Flag *flag;
     for (size_t i = 0; (flag = command_flag(command, i)); i++)
-        if (flag->required && !flag_given(variable_of(flag)))
+        if (flag->required && !flag_given(flag_variable(flag)))
             return refuse(error, "%s needs %s %s", command->name, flag->name, flag->value);
     return true;
 }
@@ -187,7 +185,7 @@ bool command_parse(const Command *command, char **arguments, anneal_error *error
             const char *equals = strchr(argument, '='), *text = equals ? equals + 1 : NULL;
             if (!text && !flag->on && is_value(command, *next))
                 text = *next++;
-            if (!store(flag, text, error))
+            if (!flag_store(flag, text, error))
                 return false;
         }
     }

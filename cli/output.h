@@ -49,6 +49,9 @@ Duration duration_of(double seconds);
 /* Monotonic. */
 double seconds_now(void);
 
+/* The most that this process has had resident. */
+uint64_t peak_memory_bytes(void);
+
 /* A JSON object that starts with "type", unless that is NULL. Add arrays with jansson itself. */
 json_t *record_new(const char *type);
 void record_number(json_t *record, const char *key, double value); /* null unless finite */

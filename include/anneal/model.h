@@ -26,6 +26,9 @@ ANNEAL_API anneal_model *anneal_model_open(const char *source, const anneal_mode
 /* anneal_model_open with the default options. */
 ANNEAL_API anneal_model *anneal_model_load(const char *source, anneal_error *error);
 
+/* Whether anneal_model_open takes this for a preset, even if a folder has the name too. */
+ANNEAL_API bool anneal_model_is_preset(const char *source);
+
 /* What to give anneal_tokenizer_open for this model's text; NULL if it has no tokenizer. */
 ANNEAL_API const char *anneal_model_tokenizer(const anneal_model *model);
 

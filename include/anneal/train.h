@@ -94,6 +94,7 @@ typedef struct anneal_report {
     uint64_t compiles;
     uint64_t dispatches, host_bytes; /* of steps; not of the self-test or of evaluation */
     uint64_t hidden_overflows;       /* "sim" only: infinities that reached no output */
+    uint64_t engine_flops;           /* "sim" only: of the products that it was given */
     double model_flops;
     double compile_ms, train_ms; /* compiling includes the self-test; training includes neither */
     /* The parts of train_ms. */

@@ -21,6 +21,10 @@ anneal_model *anneal_model_load(const char *source, anneal_error *error) {
     return anneal_model_open(source, NULL, error);
 }
 
+bool anneal_model_is_preset(const char *source) {
+    return source && config_preset(&(Config){0}, source);
+}
+
 const char *anneal_model_tokenizer(const anneal_model *model) {
     return model->model->tokenizer;
 }

@@ -68,9 +68,10 @@ typedef struct Flight {
     Dispatch *dispatch;
     Frame *frame;
     size_t frame_index;
-    float scale;         /* of its gradients while they are in fp16 */
-    float gradient_peak; /* of those, scaled */
-    float value_peak;    /* of everything else that the host copied */
+    float scale;                      /* of its gradients while they are in fp16 */
+    float gradient_peak;              /* of those, scaled */
+    float value_peak;                 /* of everything else that the host copied */
+    uint64_t flops, hidden_overflows; /* as the simulator counts them */
     bool evaluated;
     anneal_error error;
 } Flight;

@@ -52,7 +52,10 @@ bool flight_send(Flight *f, Pool *pool) {
 
 void flight_evaluate(Flight *f) {
     Device *device = f->engine->device;
+    DeviceCounts before = device->counts;
     f->evaluated = device->ops->evaluate(device, f->dispatch->requests[f->frame_index], &f->error);
+    f->flops = device->counts.flops - before.flops;
+    f->hidden_overflows = device->counts.hidden_overflows - before.hidden_overflows;
 }
 
 bool flight_receive(Flight *f, Pool *pool) {

@@ -94,7 +94,8 @@ typedef struct PassTimes {
     double other_ms;     /* the host's other kernels */
     double waiting_ms;   /* for the background lane */
     uint64_t compiles;
-    uint64_t dispatches, host_bytes; /* these leave out the self-test */
+    uint64_t dispatches, host_bytes;         /* these four leave out the self-test */
+    uint64_t engine_flops, hidden_overflows; /* as the simulator counts them */
 } PassTimes;
 
 PassTimes pass_times(const Pass *pass);

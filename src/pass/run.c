@@ -75,6 +75,8 @@ static bool land(Pass *pass, Cursor *c, double *since) {
     lane_wait(pass->engine_lane, c->ticket);
     c->ticket = 0;
     pass->times.engine_ms += lap(since);
+    pass->times.engine_flops += c->flight.flops;
+    pass->times.hidden_overflows += c->flight.hidden_overflows;
     if (!flight_receive(&c->flight, pass->runtime->pool))
         return false;
     pass->times.transfer_ms += lap(since);

@@ -38,6 +38,7 @@ static size_t list_fields(Trainer *t, Field fields[MAX_FIELDS]) {
         TOTAL(dispatches, count),
         TOTAL(host_bytes, count),
         TOTAL(hidden_overflows, count),
+        TOTAL(engine_flops, count),
         TOTAL(model_flops, real),
         TOTAL(compile_ms, real),
         TOTAL(train_ms, real),

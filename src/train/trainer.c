@@ -129,6 +129,8 @@ static void add_times(anneal_report *totals, PassTimes before, PassTimes after) 
     totals->compiles += after.compiles - before.compiles;
     totals->dispatches += after.dispatches - before.dispatches;
     totals->host_bytes += after.host_bytes - before.host_bytes;
+    totals->hidden_overflows += after.hidden_overflows - before.hidden_overflows;
+    totals->engine_flops += after.engine_flops - before.engine_flops;
     totals->compile_ms += after.compile_ms - before.compile_ms;
     totals->engine_ms += after.engine_ms - before.engine_ms;
     totals->transfer_ms += after.transfer_ms - before.transfer_ms;
@@ -168,8 +170,7 @@ bool trainer_step(Trainer *t, anneal_error *error) {
     if (t->broken || number > t->optimizer.steps)
         return fail(error, t->broken ? "the run has failed" : "the run has taken all its steps");
     bool updating = number % t->shape.accumulation == 0 || number == t->optimizer.steps;
-    const Device *device = t->runtime->device;
-    uint64_t hidden = device ? device->counts.hidden_overflows : 0;
+
     double start = clock_ms();
     PassTimes before = pass_times(t->pass);
 
@@ -191,7 +192,7 @@ bool trainer_step(Trainer *t, anneal_error *error) {
     add_times(&t->totals, before, after);
     t->latest.ms = clock_ms() - start;
     t->totals.train_ms += t->latest.ms - (after.compile_ms - before.compile_ms);
-    t->totals.hidden_overflows += device ? device->counts.hidden_overflows - hidden : 0;
+
     return true;
 }
 
