@@ -1,15 +1,30 @@
 BUILD ?= build
+PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+BUILD_TARGET = cmake --build $(BUILD) -j $(JOBS) --target
+MAKEFLAGS += --no-print-directory
 
-.PHONY: all test clean
+.PHONY: all configure dependencies demo test programs clean
+.NOTPARALLEL:
 
-all:
+all: configure
+	@$(BUILD_TARGET) all
+
+configure:
 	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
-	@cmake --build $(BUILD) -j $(JOBS)
 
-test: all
-	@cmake --build $(BUILD) -j $(JOBS) --target tests
-	@ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+dependencies:
+	@scripts/install-dependencies
+
+demo: dependencies all
+	@scripts/demo $(BUILD)
+
+test: dependencies programs
+	@scripts/run-tests $(BUILD) $(JOBS)
+
+# Everything that the tests run, and the benchmarks.
+programs: configure
+	@$(BUILD_TARGET) all tests examples benchmarks
 
 clean:
 	rm -rf build build-*

@@ -82,7 +82,7 @@ bool engine_plan(Engine *e, const Plan *plan, Style style, size_t frame_count,
         if (!lower_step(&d->lowered, step, style, error))
             return false;
         d->identity = mil_identity(&d->lowered.mil);
-        if (style.one_port)
+        if (style.portable)
             berth_packed(e, d, s);
         else
             berth_each(e, d, s, berth_of);
@@ -107,7 +107,7 @@ bool engine_receives(const Engine *e, const Piece *output) {
 
 /* The loaded program has the last word on a port's size, and two that share one must agree. */
 static bool open_berth(Engine *e, Berth *berth, const Port *port, anneal_error *error) {
-    if (berth->plane_stride && !e->style.one_port && berth->plane_stride != port->plane_stride)
+    if (berth->plane_stride && !e->style.portable && berth->plane_stride != port->plane_stride)
         return fail_engine(error, "two programs lay out one tensor differently");
     berth->plane_stride = port->plane_stride;
     for (size_t i = 0; i < copies_of(e, berth); i++)

@@ -121,7 +121,7 @@ bool lower_step(Lowered *lowered, const PlanStep *step, Style style, anneal_erro
     Bound *bound = ARENA_NEW(&mil->arena, Bound, step->read_count + step->node_count * MAX_OUTPUTS);
     Lowering l = {mil, lowered, style, .bound = bound};
     bool ok = lowered->inputs && lowered->outputs && bound && lower_nodes(&l, step);
-    if (ok && style.one_port) { /* that showed which values are inputs; now pack them */
+    if (ok && style.portable) { /* that showed which values are inputs; now pack them */
         *mil = (Mil){.arena = mil->arena, .failed = mil->failed};
         Tensor packed =
             mil_input(mil, DTYPE_F16,

@@ -6,8 +6,10 @@
 
 typedef struct Style {
     Chip chip;
-    bool one_port; /* each way, with the values end to end; otherwise a port for each value */
-    bool bake;     /* parameters are constants */
+    /* Only ops that have trained on M1 to M5, and one port each way, with the values end to end.
+     * Otherwise each value has a port. */
+    bool portable;
+    bool bake; /* parameters are constants */
 } Style;
 
 /* A program, and where each value that crosses its edge lies in its ports. */

@@ -1,4 +1,4 @@
-/* Products, biases, SwiGLU and softmax in MIL. Every op is one that has trained on M1 to M5. */
+/* Products, biases, SwiGLU and softmax in MIL. */
 #include "engine/lower.h"
 
 #include "base/hash.h"
@@ -90,11 +90,19 @@ static void lower_bias(Lowering *l, const Node *node) {
     lower_define(l, node->output[0], mil_binary(l->mil, "add", x, bias));
 }
 
+/* The table for tanh errs a quarter as much, but fewer chips have been seen to run it. */
+static Tensor sigmoid(Lowering *l, Tensor x) {
+    if (l->style.portable)
+        return mil_unary(l->mil, "sigmoid", x);
+    Tensor centred = mil_unary(l->mil, "tanh", mil_scalar(l->mil, "mul", x, 0.5f));
+    return mil_scalar(l->mil, "add", mil_scalar(l->mil, "mul", centred, 0.5f), 0.5f);
+}
+
 static void lower_swiglu(Lowering *l, const Node *node) {
     Mil *mil = l->mil;
     Tensor gate = lower_value(l, node->input[0]);
     Tensor up = lower_value(l, node->input[1]);
-    Tensor open = mil_unary(mil, "sigmoid", gate);
+    Tensor open = sigmoid(l, gate);
     Tensor silu = mil_binary(mil, "mul", gate, open);
     if (node->op == OP_SWIGLU) {
         lower_define(l, node->output[0], mil_binary(mil, "mul", silu, up));

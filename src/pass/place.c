@@ -103,7 +103,7 @@ bool pass_replan(Pass *pass, anneal_error *error) {
     for (;;) {
         drop_plan(pass);
         anneal_error why;
-        if (!plan_create(&pass->plan, &pass->graph, (Placement){place, pass, !style.one_port},
+        if (!plan_create(&pass->plan, &pass->graph, (Placement){place, pass, !style.portable},
                          error))
             return false;
         if (engine_plan(&pass->engine, &pass->plan, style, frames, &why))
