@@ -4,7 +4,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD_TARGET = cmake --build $(BUILD) -j $(JOBS) --target
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all configure dependencies demo test programs clean
+.PHONY: all configure dependencies demo test programs standin clean
 .NOTPARALLEL:
 
 all: configure
@@ -24,7 +24,10 @@ test: dependencies programs
 
 # Everything that the tests run, and the benchmarks.
 programs: configure
-	@$(BUILD_TARGET) all tests examples benchmarks
+	@$(BUILD_TARGET) all tests standin examples benchmarks
+
+standin: configure
+	@$(BUILD_TARGET) standin
 
 clean:
 	rm -rf build build-*

@@ -1,3 +1,6 @@
+add_subdirectory(standin)
+add_subdirectory(fuzz)
+
 # Each *_test.c is one cmocka program. `make test` builds and runs them all.
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 if(NOT CMOCKA_FOUND)
@@ -22,9 +25,3 @@ foreach(source ${test_sources})
   add_dependencies(tests ${name})
 endforeach()
 
-# Test doubles and fuzzers describe themselves.
-file(GLOB parts CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(part ${parts})
-  get_filename_component(folder ${part} DIRECTORY)
-  add_subdirectory(${folder})
-endforeach()

@@ -31,6 +31,14 @@ static inline bool check_no_trainer(const anneal_model *model, anneal_error *err
     return !model->has_trainer || fail_option(error, "the model already has a trainer");
 }
 
+static inline bool require_engine(const anneal_device *device, const char *what,
+                                  anneal_error *error) {
+    return device->runtime.device || fail_engine(error,
+                                                 "%s needs an engine, and the device is cpu; "
+                                                 "without a Neural Engine, try --device sim",
+                                                 what);
+}
+
 /* Fails if a call's argument is NULL. */
 #define require(argument, error)                                                                   \
     ((argument) || fail_option(error, "%s: `" #argument "` is NULL", __func__))

@@ -102,7 +102,7 @@ static Surface *create_surface(Device *device, size_t size, anneal_error *error)
         fail_memory(error, "making a surface");
         return NULL;
     }
-    size = surface_allocation(size);
+    size = device->tight_surfaces ? size : surface_allocation(size);
     *s = (AppleSurface){{size}, allocate_surface(size)};
     void *memory = NULL;
     if (!s->object || apple.IOSurfaceGetAllocSize(s->object) < size)

@@ -46,11 +46,19 @@ static bool take_lock(Folder *f, bool *alone, anneal_error *error) {
     return fail(error, "cannot lock %s: %s", f->path.text, strerror(errno));
 }
 
+static bool holds(const char *path, const void *data, size_t size) {
+    MappedFile file = {0};
+    bool same =
+        file_map(&file, path, NULL) && file.size == size && memcmp(file.data, data, size) == 0;
+    file_unmap(&file);
+    return same;
+}
+
 /* Not synced: the file need not outlive a crash. */
 static bool write_file(const Folder *f, const char *name, const void *data, size_t size,
                        bool replace, anneal_error *error) {
     Path path = path_join(f->path.text, name), parent = path;
-    if (!replace && path_exists(path.text))
+    if (!replace && holds(path.text, data, size))
         return true;
     *strrchr(parent.text, '/') = '\0';
     if (!directory_create(parent.text, error))

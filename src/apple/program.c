@@ -77,10 +77,11 @@ static void purge(const AppleProgram *p) {
         ASK(void, p->model, "purgeCompiledModel");
 }
 
-static bool load(AppleProgram *p, const anneal_listener *listener, anneal_error *error) {
+static bool load(AppleProgram *p, bool uncached, const anneal_listener *listener,
+                 anneal_error *error) {
     if (responds(p->model, "compiledModelExists", "B@:") &&
         ASK(bool, p->model, "compiledModelExists")) {
-        if (request(p, LOAD, "the load", NULL))
+        if (!uncached && request(p, LOAD, "the load", NULL))
             return true;
         purge(p);
     }
@@ -96,7 +97,7 @@ bool apple_program_open(AppleProgram *p, const ProgramSource *source,
                         const anneal_listener *listener, anneal_error *error) {
     *p = (AppleProgram){.transient = source->transient};
     if (!ports_from_text(p->groups, source, &p->arena, error) || !make_model(p, source, error) ||
-        !make_folder(p, source, error) || !(p->loaded = load(p, listener, error)))
+        !make_folder(p, source, error) || !(p->loaded = load(p, source->uncached, listener, error)))
         return false;
     const PortGroup *in = &p->groups[INPUTS], *out = &p->groups[OUTPUTS];
     p->program = (Program){in->ports, out->ports, in->count, out->count};

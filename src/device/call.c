@@ -49,6 +49,35 @@ bool call_unlock(Call *call, bool output, size_t port, anneal_error *error) {
     return call->device->ops->unlock(call->device, surface_of(call, output, port), !output, error);
 }
 
+static void *element_at(void *surface, const Port *p, size_t index) {
+    size_t row = index / p->width;
+    return (char *)surface + row / p->height * p->plane_stride + row % p->height * p->row_stride +
+           index % p->width * dtype_size(p->dtype);
+}
+
+bool call_write(Call *call, size_t input, const float *values, anneal_error *error) {
+    const Port *p = call_port(call, false, input);
+    void *surface = call_lock(call, false, input, error);
+    for (size_t i = 0; surface && i < port_elements(p); i++) {
+        if (p->dtype == DTYPE_F16)
+            *(uint16_t *)element_at(surface, p, i) = f16_from_float(values[i]);
+        else
+            *(float *)element_at(surface, p, i) = values[i];
+    }
+    return surface && call_unlock(call, false, input, error);
+}
+
+bool call_read(Call *call, size_t output, float *values, anneal_error *error) {
+    const Port *p = call_port(call, true, output);
+    void *surface = call_lock(call, true, output, error);
+    for (size_t i = 0; surface && i < port_elements(p); i++) {
+        const void *element = element_at(surface, p, i);
+        values[i] = p->dtype == DTYPE_F16 ? f16_to_float(*(const uint16_t *)element)
+                                          : *(const float *)element;
+    }
+    return surface && call_unlock(call, true, output, error);
+}
+
 bool call_run(Call *call, anneal_error *error) {
     return call->device->ops->evaluate(call->device, call->request, error);
 }

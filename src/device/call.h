@@ -24,4 +24,12 @@ static inline bool call_open(Call *call, Device *device, Program *program, annea
 void *call_lock(Call *call, bool output, size_t port, anneal_error *error);
 bool call_unlock(Call *call, bool output, size_t port, anneal_error *error);
 
+static inline const Port *call_port(const Call *call, bool output, size_t port) {
+    return &(output ? call->program->outputs : call->program->inputs)[port];
+}
+
+/* A whole port, from or to floats with no gaps. */
+bool call_write(Call *call, size_t input, const float *values, anneal_error *error);
+bool call_read(Call *call, size_t output, float *values, anneal_error *error);
+
 bool call_run(Call *call, anneal_error *error);

@@ -13,3 +13,12 @@ bool compile_budget(size_t *budget, anneal_error *error) {
     *budget = *budget ? *budget : SIZE_MAX;
     return true;
 }
+
+bool device_explain(const Device *device, const char *what, anneal_error *error) {
+    if (error && error->code == ANNEAL_ENGINE_FAILED) {
+        anneal_error cause = *error;
+        fail_engine(error, "%s failed on %s (%s, %s): %.600s. See `anneal doctor`", what,
+                    device->name, device->chip_name, device->os, cause.message);
+    }
+    return false;
+}

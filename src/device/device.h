@@ -23,6 +23,8 @@ typedef struct ProgramSource {
     size_t text_size;
     const Blob *blobs;
     size_t blob_count;
+    bool
+        uncached; /* its weight files' names do not tell their contents, so no cache may serve it */
     bool transient; /* it will not be wanted again, so the system's cache should not keep it */
 } ProgramSource;
 
@@ -33,6 +35,10 @@ typedef struct Port {
     size_t channels, height, width;        /* a batch axis is folded into the channels */
     size_t row_stride, plane_stride, size; /* bytes */
 } Port;
+
+static inline size_t port_elements(const Port *port) {
+    return port->channels * port->height * port->width;
+}
 
 /* From its shape and type: rows are padded to a multiple of 64 bytes. */
 static inline void port_set_strides(Port *port) {
@@ -102,5 +108,9 @@ struct Device {
     char chip_name[64];    /* "Apple M4 Pro", or "simulated M4" */
     char os[64];           /* "macOS 15.3 (24D60)", or for the simulator "no OS" */
     size_t compile_budget; /* against counts.compiles */
+    bool tight_surfaces;   /* allocate just what is asked, to test the reports of a minimum */
     DeviceCounts counts;
 };
+
+/* Adds what failed, the chip, the OS and where to turn to an engine's error. Returns false. */
+bool device_explain(const Device *device, const char *what, anneal_error *error);

@@ -231,7 +231,8 @@ bool mil_write(MilText *written, const Mil *mil, Dialect dialect, anneal_error *
     w.blobs = mil->failed ? NULL : ARENA_NEW(w.arena, Blob, mil->count);
     if (w.blobs)
         write_program(&w);
-    written->source = (ProgramSource){w.text->data, w.text->size, w.blobs, w.blob_count, false};
+    written->source =
+        (ProgramSource){w.text->data, w.text->size, w.blobs, .blob_count = w.blob_count};
     return (w.blobs && !w.text->failed) || fail_memory(error, "writing a program");
 }
 

@@ -8,13 +8,7 @@
 #include "pass/verdicts.h"
 
 bool pass_explain(const Pass *pass, Scope scope, anneal_error *error) {
-    const Device *device = pass->runtime->device;
-    if (error && error->code == ANNEAL_ENGINE_FAILED) {
-        anneal_error cause = *error;
-        fail_engine(error, "%s failed on %s (%s, %s): %.600s. See `anneal doctor`",
-                    kernel_name(scope), device->name, device->chip_name, device->os, cause.message);
-    }
-    return false;
+    return device_explain(pass->runtime->device, kernel_name(scope), error);
 }
 
 static bool was_trusted(const Pass *pass, uint64_t key) {

@@ -42,9 +42,9 @@ static void free_program(Device *device, Program *program) {
 }
 
 static Surface *create_surface(Device *device, size_t size, anneal_error *error) {
-    (void)device;
     SimSurface *s = calloc(1, sizeof *s);
-    if (s && (s->data = memory_reserve(s->surface.size = surface_allocation(size))))
+    if (s && (s->data = memory_reserve(
+                  s->surface.size = device->tight_surfaces ? size : surface_allocation(size))))
         return &s->surface;
     free(s);
     fail_memory(error, "making a surface");

@@ -1,0 +1,102 @@
+/* What the stand-in's libraries share: counted objects, classes, pools and injected faults. */
+#pragma once
+
+#include "base/common.h"
+
+#include <stdatomic.h>
+
+typedef struct Object *Id;
+typedef const char *Sel;
+
+/* Every argument and result that we handle fits a register. */
+typedef union Word {
+    Id id;
+    uintptr_t number;
+    void *pointer;
+} Word;
+
+typedef struct Method {
+    const char *name, *encoding;
+    Word (*run)(Id self, const Word *arguments);
+} Method;
+
+/* A class is an object too, whose own class holds the class methods. */
+typedef struct Object {
+    const struct Class *class;
+    atomic_int references; /* 0 once it is dead; a dead object is kept, to catch its later use */
+    void *state;
+    struct Object *older;
+} Object;
+
+typedef struct Class {
+    Object object;
+    const char *name;
+    const Method *methods; /* ends with an all-zero one */
+    void (*destroy)(void *state);
+    struct Class *next;
+} Class;
+
+/* Reports a misuse that would crash, leak or corrupt on a Mac, and ends the process with status 97.
+ */
+_Noreturn void violation(const char *format, ...) PRINTF_LIKE(1, 2);
+#define REQUIRE(condition, ...) ((condition) ? (void)0 : violation(__VA_ARGS__))
+
+/* Whether ANNEAL_STANDIN_FAULT lists this one, and the number after its colon. */
+bool has_fault(const char *name);
+size_t fault_number(const char *name);
+
+void *must_allocate(size_t size); /* zeroed */
+
+void class_register(Class *class, Class *metaclass);
+Id class_named(const char *name);
+const Method *class_method(const Class *class, const char *name);
+
+Id object_new(const Class *class, size_t state_size);
+void *object_state(Id object, const Class *class); /* checks that it is alive and of that class */
+const Class *object_class(Id object);
+Id object_retain(Id object);
+void object_release(Id object);
+Id object_autorelease(Id object);
+void *pool_push(void);
+void pool_pop(void *token);
+
+/* Seconds that pass only in name, so that tests need not wait for the driver's pauses. */
+void clock_skip(double seconds);
+double clock_seconds(void);
+
+/* In values.c: strings, data, numbers, arrays, dictionaries and errors. The caller owns new ones.
+ */
+typedef struct Bytes {
+    size_t size;
+    char data[];
+} Bytes;
+
+typedef struct List {
+    size_t count;
+    Id items[]; /* of a dictionary: a key, its value, the next key... */
+} List;
+
+extern const Class string_class, data_class, number_class, array_class, dictionary_class;
+
+Id bytes_new(const Class *class, const void *data, size_t size);
+Id number_new(int64_t value);
+Id list_new(const Class *class, const Id *items, size_t count);
+Id text_borrowed(const char *format, ...) PRINTF_LIKE(1, 2);
+Id error_borrowed(const char *domain, int code, const char *description);
+const char *text_of(Id string);
+int64_t number_of(Id number);
+Id dictionary_find(Id dictionary, const char *key);
+const char *temporary_folder(void);
+
+typedef struct SurfaceState {
+    char *memory;
+    size_t size;
+    atomic_int locks;
+    uint32_t lock_options;
+    atomic_bool in_use; /* by the engine or the GPU */
+} SurfaceState;
+
+extern const Class surface_class;
+
+/* The host can touch the memory only while it is open. */
+void surface_open(SurfaceState *surface, bool read, bool write);

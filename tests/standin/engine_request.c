@@ -1,0 +1,98 @@
+/* Surface wrappers, requests, and evaluation. */
+#include "engine.h"
+
+static Class wrapper_class, request_class;
+
+static Word wrap_surface(Id self, const Word *arguments) {
+    (void)self;
+    object_state(arguments[0].id, &surface_class);
+    return (Word){object_autorelease(list_new(&wrapper_class, &arguments[0].id, 1))};
+}
+
+static Word make_request(Id self, const Word *arguments) {
+    (void)self;
+    Id lists[4];
+    for (size_t i = 0; i < 4; i++)
+        object_state(lists[i] = arguments[i].id, &array_class);
+    REQUIRE(!arguments[4].id && !arguments[5].id && number_of(arguments[6].id) == 0,
+            "a request's last three arguments are not nil, nil and the NSNumber 0");
+    return (Word){
+        has_fault("nil-request") ? NULL : object_autorelease(list_new(&request_class, lists, 4))};
+}
+
+size_t request_index(size_t port, size_t count) {
+    return has_fault("port-order") ? count - 1 - port : port;
+}
+
+static SurfaceState *bound_surface(const List *request, bool output, size_t port, size_t count) {
+    const List *wrappers = request->items[2 * output]->state,
+               *indices = request->items[2 * output + 1]->state;
+    REQUIRE(wrappers->count == count && indices->count == count,
+            "a request has %zu surfaces for %zu ports", wrappers->count, count);
+    for (size_t i = 0; i < count; i++)
+        if (number_of(indices->items[i]) == (int64_t)request_index(port, count))
+            return ((List *)object_state(wrappers->items[i], &wrapper_class))->items[0]->state;
+    violation("a request has no surface for port %zu", port);
+}
+
+/* Plausible numbers in the wrong places. */
+static void spoil(Memory output, size_t size) {
+    uint16_t *halves = output.data;
+    for (size_t i = 0; i < size / 2; i++)
+        halves[i] = (uint16_t)(0x3000 + i * 7919 % 0xc00) | (~halves[i] & 0x8000);
+}
+
+Word evaluate(Id self, const Word *arguments) {
+    static size_t dispatches;
+    static atomic_flag in_flight = ATOMIC_FLAG_INIT;
+    const ModelState *m = self->state;
+    object_class(arguments[1].id);
+    Id *told = check_call(arguments[0], arguments[1].id, arguments[3]);
+    const List *request = object_state(arguments[2].id, &request_class);
+    REQUIRE(m->loaded, "a model that is not loaded is evaluated");
+    REQUIRE(!atomic_flag_test_and_set(&in_flight), "two evaluations overlap");
+    const Program *p = &m->program->program;
+    size_t inputs = p->input_count, count = inputs + p->output_count;
+    SurfaceState *surfaces[count];
+    Memory ports[count];
+    for (size_t i = 0; i < count; i++) {
+        bool output = i >= inputs;
+        SurfaceState *s = surfaces[i] = bound_surface(request, output, output ? i - inputs : i,
+                                                      output ? p->output_count : inputs);
+        REQUIRE(!s->locks, "a surface is still locked at an evaluation");
+        REQUIRE(s->size >= (output ? p->outputs[i - inputs] : p->inputs[i]).size,
+                "a surface is too small for its port");
+        s->in_use = true;
+        surface_open(s, true, output);
+        ports[i] = (Memory){s->memory, s->size};
+    }
+    anneal_error error = {.message = "injected"};
+    dispatches++;
+    if ((has_fault("eval") && dispatches > fault_number("eval")) ||
+        !simulator_run(&simulator, m->program, ports, &error))
+        *told = error_borrowed(
+            ENGINE_DOMAIN, 8,
+            text_of(text_borrowed("Program Inference error: status=0x1d, statusType=0x9: %s",
+                                  error.message)));
+    for (size_t i = 0; i < count; i++) {
+        if (i >= inputs && has_fault("garbage"))
+            spoil(ports[i], p->outputs[i - inputs].size);
+        surface_open(surfaces[i], false, false);
+        surfaces[i]->in_use = false;
+    }
+    atomic_flag_clear(&in_flight);
+    return (Word){.number = !*told};
+}
+
+__attribute__((constructor)) static void register_classes(void) {
+    static const Method factories[][2] = {
+        {{"objectWithIOSurface:", "@24@0:8^{__IOSurface=}16", wrap_surface}},
+        {{"requestWithInputs:inputIndices:outputs:outputIndices:weightsBuffer:perfStats:"
+          "procedureIndex:",
+          "@72@0:8@16@24@32@40@48@56@64", make_request}}};
+    static Class metaclasses[] = {{.methods = factories[0]}, {.methods = factories[1]}};
+    wrapper_class = (Class){.name = "_ANEIOSurfaceObject", .destroy = array_class.destroy};
+    request_class = (Class){.name = "_ANERequest", .destroy = array_class.destroy};
+    class_register(&wrapper_class, &metaclasses[0]);
+    class_register(&request_class, &metaclasses[1]);
+}
