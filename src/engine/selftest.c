@@ -8,6 +8,9 @@
  * (a dropped mask, swapped ports, zeros, infinities) give 30% or more. */
 #define MAX_DEVIATION 0.08
 
+/* Training scales gradients up too, or their products with small weights would vanish. */
+#define GRADIENT_SPREAD 8.0f
+
 typedef struct Trial {
     Pool *pool;
     const Lowered *lowered;
@@ -21,9 +24,10 @@ static void fill_input(Trial *t, const Value *value, void *data) {
     size_t count = shape_count(value->shape), length = value->shape.cols.size;
     bool is_parameter = value->kind == VALUE_PARAMETER;
     bool is_vector = is_parameter && value->parameter->is_vector;
-    float spread = is_vector      ? 0.5f
-                   : is_parameter ? sqrtf(3 / (float)axis_length(value->shape.cols))
-                                  : 1;
+    float spread = value->is_gradient ? GRADIENT_SPREAD
+                   : is_vector        ? 0.5f
+                   : is_parameter     ? sqrtf(3 / (float)axis_length(value->shape.cols))
+                                      : 1;
     for (size_t i = 0; i < count; i++) {
         if (value->kind == VALUE_STARTS) /* two rows in each sequence */
             ((int32_t *)data)[i] = i % length < length / 3 ? 0 : (int32_t)(length / 3);

@@ -1,0 +1,51 @@
+#include "bench/bench.h"
+
+#include <string.h>
+
+json_t *bench_record(const char *benchmark, const anneal_device *device) {
+    const char *name = anneal_device_name(device);
+    json_t *record = record_new("bench");
+    record_text(record, "bench", benchmark);
+    record_text(record, "device", name);
+    record_text(record, "chip", anneal_device_chip(device));
+    record_text(record, "os", anneal_device_os(device));
+    record_flag(record, "simulated", device_caveat(name) != NULL);
+    if (device_caveat(name))
+        record_text(record, "note", device_caveat(name));
+    return record;
+}
+
+void bench_heading(const char *title, const anneal_device *device) {
+    const char *name = anneal_device_name(device);
+    printf("%s\nDevice: %s", title, name);
+    if (anneal_device_chip(device))
+        printf(" (%s, %s)", anneal_device_chip(device), anneal_device_os(device));
+    printf(". %s\n\n", device_caveat(name) ? device_caveat(name) : "");
+}
+
+static int bench(char **operands) {
+    static const struct {
+        const char *name;
+        bool (*run)(Job *, anneal_error *);
+    } benchmarks[] = {{"dispatch", bench_dispatch},
+                      {"peak", bench_peak},
+                      {"sram", bench_sram},
+                      {"int8", bench_int8}};
+    for (size_t i = 0; i < COUNT(benchmarks); i++)
+        if (strcmp(operands[0], benchmarks[i].name) == 0)
+            return run_job(benchmarks[i].run);
+    return usage_error("there is no benchmark '%s'; see 'anneal bench --help'", operands[0]);
+}
+
+const Command bench_command = {
+    "bench",
+    "Time the engine",
+    "dispatch|peak|sram|int8",
+    1,
+    1,
+    .description = "Each checks its answer before it gives a time. On sim they run small shapes, "
+                   "and the figures\nare not an engine's.",
+    .example = "anneal bench peak",
+    .groups = {device_flags},
+    .run = bench,
+};

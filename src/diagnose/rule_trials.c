@@ -1,0 +1,175 @@
+/* Tries each disputed rule: a program that breaks it either works or does not. */
+#include "diagnose/lab.h"
+
+#include "device/rules.h"
+#include "engine/blob.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MOST_ELEMENTS = 32000 * SIDE };
+
+/* Every input element is `given`, and every output element should be `wanted`. */
+static bool gives(Lab *lab, Mil *mil, Tensor result, float given, float wanted) {
+    size_t count = dims_count(result.dims);
+    float *inputs = calloc(MOST_ELEMENTS + count, sizeof *inputs);
+    mil_output(mil, result);
+    for (size_t i = 0; inputs && i < MOST_ELEMENTS; i++)
+        inputs[i] = given;
+    bool ok = inputs ? lab_run(lab, mil, inputs, inputs + MOST_ELEMENTS)
+                     : fail_memory(&lab->error, "trying a rule");
+    for (size_t i = MOST_ELEMENTS; ok && i < MOST_ELEMENTS + count; i++)
+        ok = fabsf(inputs[i] - wanted) <= 0.05f * wanted ||
+             fail_engine(&lab->error, "it gave %g, not %g", inputs[i], wanted);
+    mil_free(mil);
+    free(inputs);
+    return ok;
+}
+
+static Tensor input(Mil *mil, size_t channels, size_t width) {
+    return mil_input(mil, DTYPE_F16, DIMS(1, channels, 1, width));
+}
+
+static bool try_concat(Lab *lab, Mil *mil) {
+    (void)mil;
+    return lab_check_op(lab, "concat");
+}
+
+static bool try_narrow_conv(Lab *lab, Mil *mil) {
+    (void)mil;
+    return lab_check_op(lab, "conv");
+}
+
+static bool try_two_inputs(Lab *lab, Mil *mil) {
+    Tensor small = input(mil, 1, 256);
+    return gives(lab, mil, mil_binary(mil, "add", input(mil, 512, 256), small), 1, 2);
+}
+
+static bool try_unequal_inputs(Lab *lab, Mil *mil) {
+    if (!try_two_inputs(lab, mil))
+        return fail(&lab->error, "even inputs of one size fail");
+    lab->unequal_surfaces = true;
+    bool ok = try_two_inputs(lab, mil);
+    lab->unequal_surfaces = false;
+    return ok;
+}
+
+static bool try_small_surface(Lab *lab, Mil *mil) {
+    lab->runtime->device->tight_surfaces = true;
+    bool ok = gives(lab, mil, mil_scalar(mil, "add", input(mil, SIDE, SIDE), 1), 1, 2);
+    lab->runtime->device->tight_surfaces = false;
+    return ok;
+}
+
+static bool try_odd_width(Lab *lab, Mil *mil) {
+    return gives(lab, mil, mil_scalar(mil, "add", input(mil, SIDE, 520), 1), 1, 2);
+}
+
+static bool try_short_contraction(Lab *lab, Mil *mil) {
+    Tensor x = mil_input(mil, DTYPE_F16, DIMS(1, 1, 8, SIDE));
+    return gives(lab, mil, mil_matmul(mil, x, true, x, false), 1, 8);
+}
+
+static bool try_wide_conv(Lab *lab, Mil *mil) {
+    Tensor x = input(mil, 32000, SIDE);
+    return gives(lab, mil, mil_conv(mil, x, mil_filled(mil, DIMS(SIDE, 32000, 1, 1), 0.125f)), 1,
+                 4000);
+}
+
+static bool try_offset_slice(Lab *lab, Mil *mil) {
+    return gives(lab, mil, mil_slice(mil, input(mil, 1, 2 * SIDE), 3, SIDE, SIDE), 8192, 8192);
+}
+
+static bool try_root_of_sum(Lab *lab, Mil *mil) {
+    return gives(lab, mil,
+                 mil_unary(mil, "sqrt", mil_reduce(mil, "reduce_sum", input(mil, 64, SIDE), 1)), 1,
+                 8);
+}
+
+static bool try_channel_softmax(Lab *lab, Mil *mil) {
+    return gives(lab, mil, mil_softmax(mil, input(mil, 257, SIDE), 1), 1, 1 / 257.0f);
+}
+
+static bool try_large_transpose(Lab *lab, Mil *mil) {
+    Tensor x = mil_transpose(mil, mil_input(mil, DTYPE_F16, DIMS(1, 1, SIDE, SIDE)));
+    return gives(lab, mil, mil_matmul(mil, x, false, mil_filled(mil, x.dims, 0x1p-5f), false), 8192,
+                 8192);
+}
+
+/* The builder gives each constant a file, so this one is written out. */
+static bool try_shared_blob(Lab *lab, Mil *mil) {
+    (void)mil;
+#define ROW "tensor<fp16, [1, 1, 1, 32]>"
+#define STORED(name, offset)                                                                       \
+    ROW " " name " = const()[name = string(\"" name "\"), val = " ROW                              \
+        "(BLOBFILE(path = string(\"@model_path/weights/two.bin\"), offset = uint64(" offset        \
+        ")))];\n"
+    static const char text[] =
+        "program(1.3)\n[buildInfo = dict<string, string>({{\"coremlc-version\", "
+        "\"3505.4.1\"}})]\n{ func main<ios18>(" ROW " x) {\n" STORED("a", "64") STORED("b", "192")
+            ROW " t = add(x = x, y = a)[name = string(\"t\")];\n" ROW
+                " y = add(x = t, y = b)[name = string(\"y\")];\n} -> (y); }\n";
+    uint16_t file[160];
+    for (size_t i = 0; i < COUNT(file); i++)
+        file[i] = f16_from_float(i < 96 ? 1 : 2);
+    blob_write_header(file, DTYPE_F16, SIDE);
+    memcpy(file + 96, file + 32, 64);
+    file[0] = 2;        /* the count of records */
+    file[96 + 8] = 256; /* the second one's data offset */
+    Blob blob = {"@model_path/weights/two.bin", file, sizeof file};
+    Device *device = lab->runtime->device;
+    Program *program = device->ops->compile(
+        device, &(ProgramSource){text, sizeof text - 1, &blob, .blob_count = 1}, &lab->error);
+    float zeros[SIDE] = {0}, output[SIDE];
+    bool ok = program && lab_run_program(lab, program, zeros, output) &&
+              (output[0] == 3 || fail_engine(&lab->error, "it gave %g, not 3", output[0]));
+    if (program)
+        device->ops->free_program(device, program);
+    return ok;
+}
+
+typedef struct Trial {
+    bool (*works)(Lab *lab, Mil *mil);
+    const char *why_not;
+} Trial;
+
+static const Trial trials[RULE_COUNT] = {
+    [RULE_CONCAT] = {.works = try_concat},
+    [RULE_MULTI_INPUT] = {.works = try_two_inputs},
+    [RULE_IO_EQUAL_ALLOC] = {.works = try_unequal_inputs},
+    [RULE_MIN_SURFACE] = {.works = try_small_surface},
+    [RULE_ROW_PITCH] = {.works = try_odd_width},
+    [RULE_MATMUL_INNER_32] = {.works = try_short_contraction},
+    [RULE_CONV_32K_CHANNELS] = {.works = try_wide_conv},
+    [RULE_CHANNELS_512_ONLY] = {.works = try_narrow_conv},
+    [RULE_SHARED_BLOB] = {.works = try_shared_blob},
+    [RULE_PROGRAM_COUNT] = {.why_not = "passing the limit destabilises the process"},
+    [RULE_PROGRAM_WEIGHT_BYTES] = {.why_not =
+                                       "2 GB of constants may bring the compile service down"},
+    [RULE_WEIGHTS_BAKED] = {.why_not =
+                                "the driver never reloads a program, so nothing depends on it"},
+    [RULE_SLICE_OFFSET_M3] = {.works = try_offset_slice},
+    [RULE_RSQRT_AFTER_REDUCE] = {.works = try_root_of_sum},
+    [RULE_SOFTMAX_AXIS] = {.works = try_channel_softmax},
+    [RULE_TRANSPOSED_MATMUL_INF] = {.works = try_large_transpose},
+    [RULE_WORKING_SET] = {.why_not = "it is a matter of speed: see `anneal bench sram`"},
+    [RULE_SURFACE_TOTAL] = {.why_not = "it is a matter of speed: see `anneal bench train`"},
+};
+
+void lab_try_rules(Lab *lab) {
+    bool anything_works = lab_check_op(lab, "add");
+    for (RuleId id = 0; id < RULE_COUNT; id++) {
+        const Rule *rule = &engine_rules[id];
+        if (!rule->disputed)
+            continue;
+        if (!trials[id].works || !anything_works)
+            lab_report(lab, "rule", rule->id, "not tried", "%s",
+                       anything_works ? trials[id].why_not : "even add fails");
+        else if (trials[id].works(lab, &(Mil){0}))
+            lab_report(lab, "rule", rule->id, "does not hold", "claim: %s", rule->statement);
+        else
+            lab_report(lab, "rule", rule->id,
+                       lab->error.code == ANNEAL_ENGINE_FAILED ? "holds" : "not tried", "%s",
+                       lab->error.message);
+    }
+}
