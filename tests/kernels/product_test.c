@@ -1,0 +1,70 @@
+#include "kernels/each.h"
+#include "kernels/matmul.h"
+
+typedef void Multiply(Pool *, const Product *);
+
+static Operand random_operand(size_t rows, size_t cols, DType dtype, bool transposed) {
+    size_t stride = (transposed ? rows : cols) + 3, count = (transposed ? cols : rows) * stride;
+    float *values = test_uniform(count, -1, 1);
+    uint16_t *halves = test_bytes(count * 2);
+    for (size_t i = 0; i < count; i++)
+        halves[i] = dtype == DTYPE_F16 ? f16_from_float(values[i]) : bf16_from_float(values[i]);
+    return (Operand){dtype == DTYPE_F32 ? (void *)values : halves, dtype, stride, transposed};
+}
+
+static double element(const Operand *o, size_t row, size_t col) {
+    const void *at = operand_at(o, row, col);
+    return o->dtype == DTYPE_F32   ? *(const float *)at
+           : o->dtype == DTYPE_F16 ? f16_to_float(*(const uint16_t *)at)
+                                   : bf16_to_float(*(const uint16_t *)at);
+}
+
+/* The bits of `form` choose the transposes, and the rest of it the type and the addend. */
+static void check_product(Multiply *multiply, Pool *pool, const size_t shape[3], size_t form) {
+    size_t m = shape[0], n = shape[1], k = shape[2], stride = n + 2;
+    float *c = test_uniform(m * stride, -1, 1);
+    const float *addends[] = {NULL, c, test_uniform(m * stride, -1, 1)};
+    Product p = {c,
+                 addends[form % 3],
+                 stride,
+                 random_operand(m, k, (DType)(form / 4), form & 1),
+                 random_operand(k, n, DTYPE_F32, form & 2),
+                 m,
+                 n,
+                 k,
+                 -0.75f};
+    double *want = test_doubles(m * stride);
+    for (size_t i = 0; i < m * stride; i++) {
+        size_t row = i / stride, col = i % stride;
+        want[i] = col >= n ? c[i] : p.addend ? p.addend[i] : 0;
+        for (size_t d = 0; col < n && d < k; d++)
+            want[i] += p.alpha * element(&p.a, row, d) * element(&p.b, d, col);
+    }
+    multiply(pool, &p);
+    expect_close(c, want, m * stride, (Tolerance){1e-5, 1e-4});
+}
+
+static void check_products(Multiply *multiply, Pool *pool) {
+    static const size_t shapes[][3] = {{1, 1, 1},      {67, 1, 131}, {37, 71, 53}, {48, 64, 32},
+                                       {13, 35, 1100}, {530, 9, 17}, {5, 1100, 7}};
+    for (size_t i = 0; i < COUNT(shapes); i++)
+        for (size_t form = 0; form < 12; form++)
+            check_product(multiply, pool, shapes[i], form);
+}
+
+KERNEL_TEST(products_match_plain_sums) {
+    check_products(k->product, pool);
+}
+
+#ifndef WITHOUT_BLAS /* as under emulation */
+static void by_blas(Pool *pool, const Product *product) {
+    expect(blas_product(pool, product));
+}
+
+TEST(blas_products_match_plain_sums) {
+    Pool *pool = pool_create(3, &test_error);
+    expect_ok(pool);
+    check_products(by_blas, pool);
+    pool_free(pool);
+}
+#endif
