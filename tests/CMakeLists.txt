@@ -25,3 +25,4 @@ foreach(source ${test_sources})
   add_dependencies(tests ${name})
 endforeach()
 
+target_link_libraries(driver_bridge_test PRIVATE ane_bridge)
