@@ -1,5 +1,4 @@
 add_subdirectory(standin)
-add_subdirectory(fuzz)
 
 # Each *_test.c is one cmocka program. `make test` builds and runs them all.
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)

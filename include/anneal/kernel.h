@@ -27,7 +27,8 @@ typedef struct anneal_kernel_options {
 typedef struct anneal_kernel anneal_kernel;
 
 /* Compiles and loads a program, and gives each port a zeroed surface. Borrows the device, and
- * retains nothing else. A process gets 100 compiles; the next fails with ANNEAL_COMPILE_LIMIT. */
+ * retains nothing else. A process gets 100 compiles (on "sim", the hardware's reported 119); the
+ * next fails with ANNEAL_COMPILE_LIMIT. */
 ANNEAL_API anneal_kernel *anneal_kernel_compile(anneal_device *device, const char *text,
                                                 size_t text_size,
                                                 const anneal_kernel_options *options,

@@ -29,7 +29,7 @@ static pthread_mutex_t one_in_flight = PTHREAD_MUTEX_INITIALIZER;
 
 static void free_program(Device *device, Program *program) {
     void *pool = apple.objc_autoreleasePoolPush();
-    apple_program_close((AppleProgram *)program, &((AppleDevice *)device)->listener);
+    apple_program_close((AppleProgram *)program, device, &((AppleDevice *)device)->listener);
     apple.objc_autoreleasePoolPop(pool);
     free(program);
 }

@@ -106,13 +106,15 @@ bool apple_program_open(AppleProgram *p, const ProgramSource *source,
         p->groups, attributes ? attributes : object_property(p->model, "modelAttributes"), error);
 }
 
-void apple_program_close(AppleProgram *p, const anneal_listener *listener) {
+void apple_program_close(AppleProgram *p, const Device *device, const anneal_listener *listener) {
     Id told = NULL;
     anneal_error why;
     if (p->loaded &&
-        !SEND(bool, (Id, Sel, unsigned, Id *), p->model, UNLOAD, QUALITY_OF_SERVICE, &told) &&
-        !fail_as_told(&why, "unloading a program", told))
-        tell_warning(listener, "%s. See `anneal doctor`", why.message);
+        !SEND(bool, (Id, Sel, unsigned, Id *), p->model, UNLOAD, QUALITY_OF_SERVICE, &told)) {
+        fail_as_told(&why, "the unload", told);
+        device_explain(device, "freeing a program", &why);
+        tell_warning(listener, "%s", why.message);
+    }
     if (p->loaded && p->transient)
         purge(p);
     if (p->model)

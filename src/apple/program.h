@@ -16,4 +16,5 @@ typedef struct AppleProgram {
 /* Close it even after a failure. */
 bool apple_program_open(AppleProgram *program, const ProgramSource *source,
                         const anneal_listener *listener, anneal_error *error);
-void apple_program_close(AppleProgram *program, const anneal_listener *listener);
+void apple_program_close(AppleProgram *program, const Device *device,
+                         const anneal_listener *listener);

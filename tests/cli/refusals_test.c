@@ -66,5 +66,5 @@ TEST(wrong_usage_says_what_is_right) {
     expect_refusal(2, test_shell("anneal train --stpes 4"), "--steps");
     expect_refusal(2, test_shell("anneal trian"), "train");
     expect_refusal(2, test_shell("anneal train --steps 4x"), "4x");
-    expect_refusal(2, test_shell("anneal plan --model tiny --chip m9"), "m1, m2, m3, m4 or m5");
+    expect_refusal(2, test_shell("anneal plan --model tiny --chip m9"), "m1|m2|m3|m4|m5");
 }

@@ -29,7 +29,7 @@ TEST(the_driver_gives_the_simulators_losses) {
 
 TEST(a_static_run_crosses_the_compile_limit_and_loses_nothing) {
     small_model(2);
-    const char *flags = "--pipeline static --steps 60 --accum 2";
+    const char *flags = "--pipeline static --steps 62 --accum 2";
     Outcome limited = train("", test_format("%s --out limited", flags));
     expect(reported(limited, "compiles") > 300);
     expect_same_losses(
@@ -57,9 +57,9 @@ TEST(differences_between_systems_change_nothing) {
 }
 
 TEST(a_refusal_or_a_wrong_answer_steps_down_with_a_warning) {
-    static const char *const faults[] = {"compile",     "eval",        "garbage",
-                                         "multi-input", "dialect",     "load",
-                                         "nil-model",   "nil-request", "unload"};
+    static const char *const faults[] = {"compile", "eval",  "garbage",   "multi-input",
+                                         "dialect", "load",  "nil-model", "nil-request",
+                                         "lock",    "unload"};
     small_model(2);
     Outcome cpu = test_shell(TRAIN "--device cpu");
     for (size_t i = 0; i < COUNT(faults); i++) {
@@ -73,13 +73,10 @@ TEST(a_refusal_or_a_wrong_answer_steps_down_with_a_warning) {
 
 TEST(an_unusable_system_is_a_clear_error) {
     static const char *const cases[][2] = {
-        {"missing-selector", "anneal doctor"},
-        {"missing-class", "_ANE"},
-        {"signature", "anneal doctor"},
-        {"old-os", "macOS 15"},
-        {"no-engine", "--device cpu"},
-        {"surface", "surface"},
-        {"lock", "lock"},
+        {"missing-selector", "anneal doctor"}, {"missing-class", "_ANE"},
+        {"signature", "anneal doctor"},        {"old-os", "macOS 15"},
+        {"no-engine", "--device cpu"},         {"surface", "surface"},
+
     };
     small_model(1);
     for (size_t i = 0; i < COUNT(cases); i++)

@@ -27,7 +27,6 @@ TEST(ports_bind_by_name_and_rows_fill_64_bytes) {
     anneal_device_free(device);
 }
 
-/* Last, since a process cannot get its compiles back. */
 TEST(compiles_run_out) {
     anneal_device *device = simulator("m4", NULL);
     int count = 0;
@@ -35,7 +34,7 @@ TEST(compiles_run_out) {
          count < 200 && (k = compile(device, T(1, 32) "x", T(1, 32) "y = relu(x = x)" NAMED, "y"));
          count++)
         anneal_kernel_free(k);
-    assert_in_range(count, 99, 100);
+    assert_int_equal(count, 119);
     assert_int_equal(test_error.code, ANNEAL_COMPILE_LIMIT);
     anneal_device_free(device);
 }
