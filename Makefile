@@ -4,7 +4,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD_TARGET = cmake --build $(BUILD) -j $(JOBS) --target
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all configure dependencies demo test programs standin clean
+.PHONY: all configure dependencies demo test programs standin macos clean
 .NOTPARALLEL:
 
 all: configure
@@ -28,6 +28,10 @@ programs: configure
 
 standin: configure
 	@$(BUILD_TARGET) standin
+
+# Cross-builds for Apple silicon, on Debian.
+macos:
+	@scripts/cross-build-macos build-macos $(JOBS)
 
 clean:
 	rm -rf build build-*

@@ -68,7 +68,7 @@ static bool compile(const AppleProgram *p, const anneal_listener *listener, anne
     for (int waited = 0; waited < wait_ms; waited += 100) /* a signal cuts one short */
         apple.usleep(100000);
     bool ok = request(p, COMPILE, "the compile", error);
-    next_compile_ms = ok ? 0 : clock_ms() + PAUSE_AFTER_FAILURE_MS;
+    next_compile_ms = ok ? 0 : clock_ms() + (double)PAUSE_AFTER_FAILURE_MS;
     return ok;
 }
 

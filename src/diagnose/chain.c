@@ -49,7 +49,8 @@ static void build(Mil *mil, const anneal_chain_options *o) {
                          (Constant){fill_weights, &layers[i], i});
         if (o->int8)
             w = mil_dequantized(
-                mil, w, mil_filled(mil, (Dims){1, {o->channels}}, magnitude(o) / INT8_WEIGHT));
+                mil, w,
+                mil_filled(mil, (Dims){1, {o->channels}}, magnitude(o) / (float)INT8_WEIGHT));
         if (o->int8 && i > 0)
             x = mil_dequantize(mil, mil_quantize(mil, x, STEP), STEP);
         x = mil_conv(mil, x, w);

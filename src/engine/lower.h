@@ -51,7 +51,7 @@ void lower_rmsnorm(Lowering *l, const Node *node);
 
 /* A parameter as a constant: [rows, columns, 1, 1], or its transpose; a vector is [1, rows, 1, 1].
  */
-Tensor lower_baked(Lowering *l, const Value *parameter, bool transposed);
+Tensor lower_baked(Lowering *l, const Value *value, bool transposed);
 /* A bias or a gain, baked or not, as [1, rows, 1, 1]. */
 Tensor lower_vector(Lowering *l, const Value *parameter);
 /* A value as [1, groups, padded size, columns]. */

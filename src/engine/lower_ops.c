@@ -18,6 +18,7 @@ static void fill_transposed(const void *context, void *zeroed, Dims dims) {
     const Value *value = context;
     Axis rows = value->shape.rows, cols = value->shape.cols;
     uint16_t block[BLOCK][BLOCK], *to = zeroed;
+    assert(rows.size > 0 && cols.size > 0);
     for (size_t row = 0, height; row < axis_length(rows); row += height) {
         height = min_size(rows.size - row % rows.size, BLOCK);
         for (size_t col = 0, width; col < axis_length(cols); col += width) {

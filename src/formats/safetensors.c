@@ -4,6 +4,7 @@
 #include "formats/text/impostor.h"
 #include "formats/text/json.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static const char *const type_names[] = {
@@ -124,6 +125,7 @@ bool safetensors_begin(FileWriter *writer, const char *path, const SafeTensor *t
     size_t offset = 0;
     for (const SafeTensor *t = tensors; t < tensors + count; t++) { /* our names need no escapes */
         size_t size = dtype_size(t->dtype);
+        assert(t->dtype <= DTYPE_BF16);
         buffer_print(&header, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", t->name,
                      type_names[t->dtype]);
         for (size_t axis = 0; axis < t->rank; axis++) {

@@ -110,7 +110,7 @@ Value *graph_value(Graph *g, Value value);
 Value *graph_parameter(Graph *g, Parameter *parameter);
 Value *graph_rows(Graph *g, Parameter *parameter, size_t first_row, size_t rows);
 Value *graph_constant(Graph *g, Shape shape); /* the caller fills it */
-Node *graph_add(Graph *g, Node node);
+Node *graph_add(Graph *g, Node given);
 Value *graph_apply(Graph *g, Node node); /* graph_add's first output */
 
 /* Adds a node whose output is added to the gradient of `parameter`, if that is trainable. */

@@ -97,7 +97,7 @@ static bool prepare_engine(Pass *pass, anneal_error *error) {
     for (;;) {
         if (!check_budget(pass, error))
             return false;
-        anneal_error why;
+        anneal_error why = {0};
         Dispatch *d = pass->engine.dispatches, *end = d + pass->plan.step_count;
         while (d < end && (!d->step || d->compiled || make_ready(pass, d, &why)))
             d++;

@@ -1,6 +1,7 @@
 /* matmul, conv and fused attention. */
 #include "sim/product.h"
 
+#include <assert.h>
 #include <math.h>
 
 static Factor factor_of(const Variable *v, bool transposed) {
@@ -180,8 +181,9 @@ static void run_conv(Machine *m, const Operation *o) {
 }
 
 static bool check_attention(Check *c) {
-    const MilType *q = &c->result, *k = &operand(c->o, "key")->type,
-                  *v = &operand(c->o, "value")->type;
+    const Variable *key = operand(c->o, "key"), *value = operand(c->o, "value");
+    assert(key && value);
+    const MilType *q = &c->result, *k = &key->type, *v = &value->type;
     if (q->rank != 4 || memcmp(k->extent, v->extent, sizeof k->extent) != 0 || k->rank != 4 ||
         k->extent[0] != q->extent[0] || k->extent[1] != q->extent[1] ||
         k->extent[3] != q->extent[3])

@@ -267,7 +267,7 @@ static bool parse_statement(Parser *p) {
         !parse_bindings(p, &attributes, parse_literal, "]") || !expect(p, ";"))
         return false;
     const Binding *name = binding_find(&attributes, "name");
-    if (!name || !name->values[0]->text)
+    if (!attributes.items || !name || !name->values[0]->text)
         return fail_line(p->error, o->line, "a statement needs a string as its name attribute");
     attributes.items[name - attributes.items] = attributes.items[attributes.count - 1];
     attributes.count--;

@@ -34,7 +34,7 @@ TEST(doctor_reports_on_the_system_and_names_no_folder) {
     assert_int_equal(count_lines(run.out, "\"verdict\":\"failed\""), 0);
 
     run =
-        exited(1, test_shell("ANNEAL_STANDIN_FAULT=compile:40 " ON_STANDIN "anneal doctor --json"));
+        exited(1, test_shell("ANNEAL_STANDIN_FAULT=compile:1 " ON_STANDIN "anneal doctor --json"));
     expect_contains(run.out, "\"verdict\":\"failed\"");
     expect(!strstr(run.out, test_path("tmp")));
     exited(1, test_shell("ANNEAL_STANDIN_FAULT=garbage " ON_STANDIN "anneal doctor"));
@@ -46,7 +46,7 @@ TEST(a_benchmark_checks_its_answer_and_says_whose_figures_they_are) {
          *kind; kind++) {
         Outcome run = exited(0, test_shell(ON_STANDIN "anneal bench %s --json", *kind));
         expect_contains(run.out, "\"device\":\"stand-in\"");
-        expect_contains(run.err, "not ");
+        expect_contains(run.out, "not a Neural Engine's");
         run =
             test_shell("ANNEAL_STANDIN_FAULT=garbage " ON_STANDIN "anneal bench %s --json", *kind);
         assert_string_equal(exited(1, run).out, "");

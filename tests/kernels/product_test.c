@@ -34,6 +34,7 @@ static void check_product(Multiply *multiply, Pool *pool, const size_t shape[3],
                  k,
                  -0.75f};
     double *want = test_doubles(m * stride);
+    expect(c);
     for (size_t i = 0; i < m * stride; i++) {
         size_t row = i / stride, col = i % stride;
         want[i] = col >= n ? c[i] : p.addend ? p.addend[i] : 0;

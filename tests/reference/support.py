@@ -1,10 +1,9 @@
 """What the comparisons share: the built command, test data, and models from transformers."""
 
-import functools
 import json
 import os
 import subprocess
-import sys
+
 from pathlib import Path
 
 import pytest
@@ -20,10 +19,6 @@ def built(name):
     if not path.exists():
         pytest.fail(f"{path} is not built; run `make programs`, or set ANNEAL_BUILD")
     return path
-
-
-def library(name="anneal"):
-    return built(f"lib{name}.{'dylib' if sys.platform == 'darwin' else 'so'}")
 
 
 def run(*command, status=0, env=None, **options):
@@ -53,25 +48,6 @@ def data_path(name):
     if not folder or not (Path(folder) / name).exists():
         pytest.skip(f"needs {name} in the folder that ANNEAL_TEST_DATA names")
     return Path(folder).resolve() / name
-
-
-@functools.cache
-def _fetch(name, patterns):
-    import huggingface_hub
-
-    try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))
-    except OSError as error:
-        return str(error).splitlines()[0]
-
-
-def hub_model(name, weights=True):
-    """The folder of a Hub model. Skips the test if it cannot be had."""
-    patterns = ("*.json", "*.jinja", "*.txt", "*.model") + (("*.safetensors",) if weights else ())
-    found = _fetch(name, patterns)
-    if isinstance(found, str):
-        pytest.skip(f"cannot fetch {name}: {found}")
-    return found
 
 
 def random_model(family, folder=None, seed=0, **settings):
@@ -111,28 +87,6 @@ def random_model(family, folder=None, seed=0, **settings):
     if folder:
         model.save_pretrained(folder)
     return model
-
-
-def random_adapter(model, folder=None, rank=4, alpha=12, seed=0):
-    """Wraps `model`, in place, in a peft LoRA of every block's linear layers, with B not zero."""
-    import peft
-    import torch
-
-    torch.manual_seed(seed)
-    config = peft.LoraConfig(
-        task_type="CAUSAL_LM",
-        r=rank,
-        lora_alpha=alpha,
-        target_modules=[f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")],
-    )
-    adapted = peft.get_peft_model(model, config).eval()
-    with torch.no_grad():
-        for name, parameter in adapted.named_parameters():
-            if "lora_B" in name:
-                parameter.normal_(0, 0.1)
-    if folder:
-        adapted.save_pretrained(folder)
-    return adapted
 
 
 def token_file(path, ids):

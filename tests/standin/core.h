@@ -82,7 +82,7 @@ Id bytes_new(const Class *class, const void *data, size_t size);
 Id number_new(int64_t value);
 Id list_new(const Class *class, const Id *items, size_t count);
 Id text_borrowed(const char *format, ...) PRINTF_LIKE(1, 2);
-Id error_borrowed(const char *domain, int code, const char *description);
+Id error_borrowed(const char *domain, int code, const char *said);
 const char *text_of(Id string);
 int64_t number_of(Id number);
 Id dictionary_find(Id dictionary, const char *key);

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "engine/mil_text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -93,6 +94,18 @@ static MappedFile read_as_described(Id model, const char *name, const Bytes *des
     return file;
 }
 
+/* Keeps a copy of each program, for other tools to check. */
+static void record(const ProgramSource *source) {
+    static unsigned recorded;
+    const char *folder = getenv("ANNEAL_STANDIN_RECORD");
+    char name[16];
+    snprintf(name, sizeof name, "%03u", recorded++);
+    anneal_error error;
+    REQUIRE(!folder ||
+                mil_text_save(&(MilText){.source = *source}, path_join(folder, name).text, &error),
+            "%s", error.message);
+}
+
 /* As Apple's compiler does, it reads the files, not the descriptor. */
 static bool compile_files(Id model, anneal_error *error) {
     ModelState *m = model->state;
@@ -107,9 +120,9 @@ static bool compile_files(Id model, anneal_error *error) {
         blobs[i] = (Blob){key, file.data, file.size};
     }
     MappedFile text = read_as_described(model, "model.mil", text_in(m));
-    m->program = simulator_compile(
-        &simulator,
-        &(ProgramSource){(const char *)text.data, text.size, blobs, .blob_count = count}, error);
+    ProgramSource source = {(const char *)text.data, text.size, blobs, .blob_count = count};
+    m->program = simulator_compile(&simulator, &source, error);
+    record(&source);
     file_unmap(&text);
     for (size_t i = 0; i < count; i++)
         file_unmap(&(MappedFile){blobs[i].data, blobs[i].size});

@@ -40,8 +40,9 @@ _Noreturn void test_skip(const char *reason);
 /* Zeroed, with guard bytes on both sides that are checked when the case ends. */
 void *test_bytes(size_t size);
 double *test_doubles(size_t count);
-float *test_output(size_t count);                         /* all NaN */
-float *test_uniform(size_t count, float low, float high); /* seeded by the case's name */
+float *test_output(size_t count); /* all NaN */
+/* Seeded by the case's name. */
+__attribute__((returns_nonnull)) float *test_uniform(size_t count, float low, float high);
 char *test_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
 typedef struct Tolerance {
