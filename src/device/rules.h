@@ -4,11 +4,10 @@
 
 #include "device/device.h"
 
-enum {
-    MAX_CHANNELS = 65536,
-    MAC_LIMIT = 32768,        /* a matmul or conv sum this large is infinite */
-    SLICE_OFFSET_LIMIT = 4094 /* the largest magnitude that survives a slice at a width offset */
-};
+#define MAX_CHANNELS 65536
+#define MAC_LIMIT 32768         /* a matmul or conv sum this large is infinite */
+#define SLICE_OFFSET_LIMIT 4094 /* the largest magnitude that survives a slice at a width offset   \
+                                 */
 
 /* "m1" to "m5", in either case. NULL means m4. */
 bool chip_parse(Chip *chip, const char *name, anneal_error *error);

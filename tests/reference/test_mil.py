@@ -58,7 +58,7 @@ def apply(line, values, folder):
     made = getattr(Builder, op)(**given)
     declared = re.findall(DECLARED, results)
     for (kind, name), value in zip(declared, made if len(declared) > 1 else [made], strict=True):
-        inferred = types.builtin_to_string(value.dtype).replace("str", "string"), tuple(value.shape)
+        inferred = types.builtin_to_string(value.dtype), tuple(value.shape)
         assert inferred == read_type(kind), line
         values[name] = value
     return op
