@@ -156,8 +156,9 @@ static bool take_steps(Run *run, anneal_error *error) {
         publish(run, step_record(step));
         progress_show(&run->progress, step);
         stopping = must_stop(run);
-        bool saving = options->save_every ? is_due(run, options->save_every)
-                                          : seconds_now() - run->saved_at >= SECONDS_BETWEEN_SAVES;
+        bool saving = options->save_every
+                          ? is_due(run, options->save_every)
+                          : seconds_now() - run->saved_at >= (double)SECONDS_BETWEEN_SAVES;
         if ((saving || stopping) && !save_checkpoint(run, error))
             return false;
         if (run->job.validation && !stop_was_asked() &&

@@ -38,7 +38,7 @@ void progress_show(Progress *p, const anneal_step *step) {
     p->ms += step->ms;
     bool stays = step->step == 1 || step->step == p->steps ||
                  step->step % ((p->steps + LINES_IN_A_RUN - 1) / LINES_IN_A_RUN) == 0 ||
-                 p->ms > LONGEST_SILENCE_MS;
+                 p->ms > (double)LONGEST_SILENCE_MS;
     if (!stays && seconds_now() - p->shown_at < 0.2)
         return;
     char line[160];

@@ -155,7 +155,7 @@ bool config_from_json(Config *c, const json_t *json, anneal_error *error) {
         !json_is_null(json_object_get(json, "sliding_window")))
         c->sliding_window = read_size(r, "sliding_window", 4096);
     double bos = read_number(r, json, "bos_token_id", -1);
-    c->bos_token = bos >= 0 && bos < MAX_VOCABULARY ? (int32_t)bos : -1;
+    c->bos_token = bos >= 0 && bos < (double)MAX_VOCABULARY ? (int32_t)bos : -1;
     refuse_other_mathematics(r);
     return r->ok && config_add_stop_tokens(c, json, error) && config_check(c, error);
 }
@@ -166,7 +166,7 @@ bool config_add_stop_tokens(Config *c, const json_t *json, anneal_error *error) 
     for (size_t i = 0; i < count; i++) {
         const json_t *item = json_is_array(given) ? json_array_get(given, i) : given;
         double id = json_is_number(item) ? json_number_value(item) : -1;
-        if (id < 0 || id >= MAX_VOCABULARY)
+        if (id < 0 || id >= (double)MAX_VOCABULARY)
             return fail(error, "eos_token_id must be a token id, or a list of them");
         size_t at = 0;
         while (at < c->stop_token_count && c->stop_tokens[at] != (int32_t)id)
