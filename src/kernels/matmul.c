@@ -39,7 +39,7 @@ static bool asked_for(const char *name) {
     return strcmp(wanted ? wanted : "", name) == 0;
 }
 
-/* Our kernel measures faster than OpenBLAS with AVX2 and AVX-512 (docs/performance.md). Elsewhere
+/* With AVX2 and AVX-512, a step measures faster with our kernel (docs/performance.md). Elsewhere
  * it is unmeasured, and Accelerate has matrix units that it cannot reach. */
 static void choose(void) {
     bool ours_is_faster = strncmp(kernels()->name, "avx", 3) == 0;
