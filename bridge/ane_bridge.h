@@ -33,13 +33,13 @@ ANEKernelHandle *ane_bridge_compile_multi_weights(const char *mil_text, size_t m
                                                   int n_inputs, const size_t *input_sizes,
                                                   int n_outputs, const size_t *output_sizes);
 
-bool ane_bridge_eval(ANEKernelHandle *kernel);
+bool ane_bridge_eval(ANEKernelHandle *handle);
 
 /* Raw copies from the start of a surface. They stop at the end of the port's tensor. */
-void ane_bridge_write_input(ANEKernelHandle *kernel, int idx, const void *data, size_t bytes);
-void ane_bridge_read_output(ANEKernelHandle *kernel, int idx, void *data, size_t bytes);
+void ane_bridge_write_input(ANEKernelHandle *handle, int idx, const void *data, size_t bytes);
+void ane_bridge_read_output(ANEKernelHandle *handle, int idx, void *data, size_t bytes);
 
-void ane_bridge_free(ANEKernelHandle *kernel); /* accepts NULL */
+void ane_bridge_free(ANEKernelHandle *handle); /* accepts NULL */
 
 /* Resetting the count does not give the process more compiles. */
 int ane_bridge_get_compile_count(void);

@@ -6,8 +6,7 @@
 
 #define MAX_CHANNELS 65536
 #define MAC_LIMIT 32768         /* a matmul or conv sum this large is infinite */
-#define SLICE_OFFSET_LIMIT 4094 /* the largest magnitude that survives a slice at a width offset   \
-                                 */
+#define SLICE_OFFSET_LIMIT 4094 /* the largest magnitude that survives a width offset */
 
 /* "m1" to "m5", in either case. NULL means m4. */
 bool chip_parse(Chip *chip, const char *name, anneal_error *error);
