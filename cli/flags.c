@@ -129,7 +129,7 @@ static bool store_integer(const Flag *flag, const char *text, anneal_error *erro
         return refuse(error, "%s %s is too large", flag->name, text);
     if (flag->size)
         *flag->size = value;
-    else
+    if (flag->count)
         *flag->count = value;
     return true;
 }
