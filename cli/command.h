@@ -30,7 +30,7 @@ typedef struct Flag {
     Keeping keeping;
 } Flag;
 
-enum { MAX_FLAG_GROUPS = 12 };
+enum { MAX_FLAG_GROUPS = 16 };
 
 typedef struct Command {
     const char *name;

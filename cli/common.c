@@ -10,20 +10,35 @@ Common common = {
 };
 
 const Flag model_flags[] = {
-    {"--model", "M", "A preset (tiny, stories15m, stories110m, qwen3_06b) or a Hugging Face folder",
+    {"--model", "M",
+     "A preset (tiny, stories15m, stories110m, qwen3_06b), a Hub name, a Hugging Face or adapter "
+     "folder, a llama2.c .bin, or a maderix/ANE checkpoint",
      .text = &common.model},
+    {"--adapter", "DIR", "A PEFT or mlx-lm LoRA folder", .text = &common.adapter},
     {0},
 };
 
 const Flag tokenizer_flags[] = {
-    {"--tokenizer", "T", "How text becomes tokens: bytes (default: the model's)",
+    {"--tokenizer", "T",
+     "tokenizer.json or its folder, llama2.c's tokenizer.bin, or bytes (default: the model's)",
      .text = &common.tokenizer},
     {0},
 };
 
 const Flag data_flags[] = {
-    {"--data", "D", "A token .bin, text, or a folder of shards", .text = &common.data,
-     .keeping = KEPT_UNLESS_GIVEN},
+    {"--data", "D",
+     "A token .bin, text, JSONL, or a folder of shards or of train.jsonl and valid.jsonl",
+     .text = &common.data, .keeping = KEPT_UNLESS_GIVEN},
+    {0},
+};
+
+const Flag chat_flags[] = {
+    {"--train-on", "assistant|last|all",
+     "The targets in a chat: each assistant turn (default), the last one, or every token",
+     .text = &common.train_on},
+    {"--chat-time", "N",
+     "Unix time for chat templates that write the date (default: when the run began)",
+     .count = &common.chat_time},
     {0},
 };
 
@@ -59,6 +74,7 @@ const Flag device_flags[] = {
 anneal_model_options common_model_options(void) {
     anneal_model_options options = ANNEAL_MODEL_OPTIONS;
     options.tokenizer = common.tokenizer;
+    options.adapter = common.adapter;
     options.seed = common.seed;
     options.listener = listener;
     return options;
@@ -71,15 +87,21 @@ bool job_open(Job *job, const char *model, const anneal_model_options *options,
            (job->device || (job->device = anneal_device_open(&common.device, error)));
 }
 
+bool job_open_tokenizer(Job *job, const char *source, anneal_error *error) {
+    anneal_tokenizer_options options = ANNEAL_TOKENIZER_OPTIONS;
+    options.listener = listener;
+    return !source || job->tokenizer ||
+           (job->tokenizer = anneal_tokenizer_open(source, &options, error));
+}
+
 bool job_open_data(Job *job, anneal_data **data, const char *path, anneal_error *error) {
-    const char *source = anneal_model_tokenizer(job->model);
-    anneal_tokenizer_options tokenizing = ANNEAL_TOKENIZER_OPTIONS;
-    anneal_data_options reading = ANNEAL_DATA_OPTIONS;
-    tokenizing.listener = reading.listener = listener;
-    if (source && !job->tokenizer &&
-        !(job->tokenizer = anneal_tokenizer_open(source, &tokenizing, error)))
-        return false;
-    return (*data = anneal_data_open(path, job->tokenizer, &reading, error)) != NULL;
+    anneal_data_options options = ANNEAL_DATA_OPTIONS;
+    options.listener = listener;
+    options.train_on = common.train_on;
+    options.time = common.chat_time;
+    options.validation = data == &job->validation;
+    return job_open_tokenizer(job, job->model ? anneal_model_tokenizer(job->model) : NULL, error) &&
+           (*data = anneal_data_open(path, job->tokenizer, &options, error));
 }
 
 void job_close(Job *job) {

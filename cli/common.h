@@ -5,7 +5,8 @@
 #include "output.h"
 
 typedef struct Common {
-    const char *model, *tokenizer, *data;
+    const char *model, *adapter, *tokenizer, *data, *train_on;
+    uint64_t chat_time;
     size_t seq, batch;
     uint64_t seed;
     anneal_device_options device; /* ready for anneal_device_open, with the listener */
@@ -13,9 +14,10 @@ typedef struct Common {
 
 extern Common common;
 
-extern const Flag model_flags[];     /* --model */
+extern const Flag model_flags[];     /* --model, --adapter */
 extern const Flag tokenizer_flags[]; /* --tokenizer */
 extern const Flag data_flags[];      /* --data */
+extern const Flag chat_flags[];      /* --train-on, --chat-time */
 extern const Flag shape_flags[];     /* --seq, --batch */
 extern const Flag seed_flags[];      /* --seed */
 /* --device, --chip, --profile, --threads, --arithmetic, --sim-rules */
@@ -35,6 +37,7 @@ typedef struct Job {
 /* Opens the model, and the device unless the job has one. */
 bool job_open(Job *job, const char *model, const anneal_model_options *options,
               anneal_error *error);
+bool job_open_tokenizer(Job *job, const char *source, anneal_error *error); /* NULL opens none */
 bool job_open_data(Job *job, anneal_data **data, const char *path, anneal_error *error);
 void job_close(Job *job);
 

@@ -75,11 +75,12 @@ static bool open_device(Job *job, anneal_error *error) {
 }
 
 static bool show_plan(Job *job, anneal_error *error) {
-    anneal_model_options model = common_model_options();
+    anneal_model_options model = run_model_options();
     model.scratch = run_options.scratch || !emit; /* only baked programs need the weights' files */
-    if (!run_options_settle(error) || !open_device(job, error) ||
-        !job_open(job, common.model, &model, error))
+    if (!open_device(job, error) || !job_open(job, common.model, &model, error) ||
+        !run_options_settle(job->model, error))
         return false;
+    run_options.train.packed = anneal_model_has_adapter(job->model);
     anneal_plan *plan = anneal_plan_create(job->model, job->device, &run_options.train, error);
     bool ok = plan && (!emit || anneal_plan_emit(plan, emit, dialect, error));
     if (ok)
@@ -96,7 +97,8 @@ static int plan(char **operands) {
 const Command plan_command = {
     "plan",
     "Show where each op of a training step runs, and what the step costs",
-    .description = "It takes train's options, needs no data and loads no weights.",
+    .description = "It takes train's options, needs no data and loads no weights. With an adapter "
+                   "it\nassumes rows that share sequences.",
     .example = "anneal plan --model stories110m --batch 4 --chip m4",
     .groups = {RUN_FLAG_GROUPS, flags},
     .run = plan,

@@ -48,7 +48,8 @@ static bool take_folder(Run *run, anneal_error *error) {
     RunFolder *folder = &run->folder;
     if (!choose_out(run, error) || !run_folder_open(folder, options->out, !options->resume, error))
         return false;
-    if (!options->resume && run_folder_contains(folder, common.model))
+    if (!options->resume &&
+        (run_folder_contains(folder, common.model) || run_folder_contains(folder, common.adapter)))
         return refuse(error, "the run would replace its own model in %s; choose another --out",
                       options->out);
     if (!options->resume)
@@ -72,11 +73,15 @@ static bool take_folder(Run *run, anneal_error *error) {
 static bool open_job(Run *run, anneal_error *error) {
     Job *job = &run->job;
     const char *checkpoint = options->train.checkpoint;
-    anneal_model_options model = common_model_options();
-    model.scratch = options->scratch && !checkpoint;
+    anneal_model_options model = run_model_options();
+    model.scratch &= !checkpoint;
+    model.adapter = checkpoint ? NULL : model.adapter;
+    if (!options->valid && anneal_data_has_validation(common.data))
+        options->valid = common.data;
     if (options->eval_every && !options->valid)
         return refuse(error, "--eval-every needs --valid D");
     return job_open(job, checkpoint ? checkpoint : common.model, &model, error) &&
+           run_options_settle(job->model, error) &&
            job_open_data(job, &job->data, common.data, error) &&
            (!options->valid || job_open_data(job, &job->validation, options->valid, error));
 }
@@ -84,14 +89,14 @@ static bool open_job(Run *run, anneal_error *error) {
 /* Nothing in the folder changes until the run is known to be able to start. */
 static bool begin(Run *run, anneal_error *error) {
     Job *job = &run->job;
-    if (!take_folder(run, error) || !run_options_settle(error) || !open_job(run, error) ||
+    if (!take_folder(run, error) || !open_job(run, error) ||
         !(run->trainer =
               anneal_trainer_create(job->model, job->device, job->data, &options->train, error)) ||
         (job->validation && !anneal_trainer_evaluate(run->trainer, job->validation, NULL, error)))
         return false;
     const anneal_report *report = anneal_trainer_report(run->trainer);
     run->step = run->first_step = run->saved_step = report->steps;
-    run->progress.steps = options->train.steps;
+    run->progress.steps = options->train.steps = report->total_steps;
     run->saved_at = seconds_now();
     if (run->step > options->train.steps)
         return refuse(error, "the run in %s has already taken %" PRIu64 " steps, more than --steps",
@@ -101,6 +106,9 @@ static bool begin(Run *run, anneal_error *error) {
                      options->resume ? "resuming" : "training", common.model,
                      report->cost->parameters / 1e6, anneal_device_name(job->device), run->step,
                      options->train.steps, options->out);
+    if (!run->handover.restarted && report->padding > 0)
+        print_notice("an epoch is %.1f steps of packed rows, with %.1f%% padding",
+                     report->steps_in_epoch, 100 * report->padding);
     return (!options->overwrite || run_folder_clear(&run->folder, error)) &&
            run_folder_store_options(&run->folder, &train_command, error) &&
            run_folder_open_metrics(&run->folder, run->step, error);
@@ -171,6 +179,7 @@ static bool take_steps(Run *run, anneal_error *error) {
 static bool finish(Run *run, anneal_error *error) {
     anneal_save_options saving = ANNEAL_SAVE_OPTIONS;
     saving.dtype = options->dtype;
+    saving.listener = listener;
     if (!save_checkpoint(run, error) ||
         !anneal_model_save(run->job.model, options->out, &saving, error))
         return false;
@@ -231,7 +240,7 @@ static int train(char **operands) {
 
 const Command train_command = {
     "train",
-    "Train a model, and save it as a folder that transformers opens",
+    "Train a model or an adapter, and save it for transformers or peft",
     .description = "A step is one forward and backward pass over one batch. An update follows "
                    "every --accum steps\nand the last one. Ctrl-C saves and stops.",
     .example = "anneal train --model tiny --data story.txt --out runs/first --steps 400 --accum 1 "

@@ -21,6 +21,7 @@ static const char *const run_files[] = {
     "adapter_model.safetensors",
     "adapters.safetensors",
     "adapter_config.json",
+    "tokenizer.bin",
     "tokenizer.json",
     "tokenizer_config.json",
     "tokenizer.model",

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 RunOptions run_options;
 
@@ -22,6 +23,8 @@ const Flag run_flags[] = {
     {"--overwrite", NULL, "Replace a run that DIR holds", .on = &O.overwrite, .keeping = NOT_KEPT},
     {"--steps", "N", "Batches to train on (default 10000)", .count = &T.steps, .positive = true,
      .keeping = KEPT_UNLESS_GIVEN},
+    {"--epochs", "X", "Passes over the data, in place of --steps (default with an adapter: 3)",
+     .real = &T.epochs, .keeping = KEPT_UNLESS_GIVEN},
     {"--minutes", "N", "Save and stop after this long", .real = &O.minutes, .positive = true,
      .keeping = NOT_KEPT},
     {"--save-every", "N", "Steps between checkpoints (default: ten minutes' worth)",
@@ -36,6 +39,13 @@ const Flag run_flags[] = {
 };
 
 const Flag training_flags[] = {
+    {"--lora", "RANK",
+     "Train a new adapter on every linear layer in the blocks, and freeze the rest. The defaults "
+     "become --seq 512 --accum 2 --lr 2e-4 --warmup 10 --weight-decay 0",
+     .size = &O.lora_rank, .positive = true},
+    {"--lora-alpha", "X", "The adapter's scale times its rank (default: twice the rank)",
+     .real = &O.lora_alpha, .positive = true},
+    {"--narrow-base", NULL, "Hold an adapter's fp32 base model in bf16", .on = &O.narrow_base},
     {"--accum", "N", "Steps in an update (default 10)", .count = &T.accum, .positive = true},
     {"--lr", "X", "Peak learning rate (default 3e-4)", .real = &T.lr},
     {"--warmup", "N", "Steps over which the rate rises (default 100)", .count = &T.warmup},
@@ -70,7 +80,35 @@ const Flag placement_flags[] = {
     {0},
 };
 
-bool run_options_settle(anneal_error *error) {
+anneal_model_options run_model_options(void) {
+    anneal_model_options options = common_model_options();
+    options.scratch = O.scratch;
+    options.lora_rank = O.lora_rank;
+    options.lora_alpha = O.lora_alpha;
+    options.narrow_base = O.narrow_base;
+    return options;
+}
+
+#define UNLESS_GIVEN(variable, value) (variable) = flag_given(&(variable)) ? (variable) : (value)
+
+static void suit_fine_tuning(void) {
+    UNLESS_GIVEN(common.seq, 512);
+    UNLESS_GIVEN(T.accum, 2);
+    UNLESS_GIVEN(T.lr, 2e-4);
+    UNLESS_GIVEN(T.warmup, 10);
+    UNLESS_GIVEN(T.weight_decay, 0);
+    UNLESS_GIVEN(T.epochs, 3);
+}
+
+bool run_options_settle(const anneal_model *model, anneal_error *error) {
+    if (flag_given(&T.steps) && flag_given(&T.epochs))
+        return refuse(error, "--steps and --epochs both set the run's length; choose one");
+    if (!O.resume && anneal_model_has_adapter(model))
+        suit_fine_tuning();
+    if (flag_given(&T.steps))
+        T.epochs = 0;
+    if (!common.chat_time)
+        common.chat_time = (uint64_t)time(NULL);
     T.seq = common.seq;
     T.batch = common.batch;
     T.seed = common.seed;

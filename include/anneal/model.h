@@ -12,12 +12,17 @@ typedef struct anneal_model_options {
     bool scratch;          /* take only the shape, and start from random weights */
     uint64_t seed;         /* of random weights */
     anneal_listener listener;
+    const char *adapter; /* a PEFT or mlx-lm LoRA folder */
+    size_t lora_rank;    /* above 0, adds a new adapter. A model with an adapter trains only that */
+    double lora_alpha;   /* 0 is twice the rank */
+    bool narrow_base;    /* hold an adapter's fp32 base in bf16 */
 } anneal_model_options;
 
 #define ANNEAL_MODEL_OPTIONS                                                                       \
     ((anneal_model_options){.size = sizeof(anneal_model_options), .seed = 42})
 
-/* `source` is a preset (tiny, stories15m, stories110m, qwen3_06b) or a Hugging Face folder. Its
+/* `source` is a preset (tiny, stories15m, stories110m, qwen3_06b), a Hub name, a Hugging Face
+ * folder, an adapter's folder that names its base, a llama2.c .bin or a maderix/ANE checkpoint. Its
  * files are checked and mapped now, and read when first needed. The caller owns the result; no
  * argument is retained. */
 ANNEAL_API anneal_model *anneal_model_open(const char *source, const anneal_model_options *options,
@@ -32,14 +37,21 @@ ANNEAL_API bool anneal_model_is_preset(const char *source);
 /* What to give anneal_tokenizer_open for this model's text; NULL if it has no tokenizer. */
 ANNEAL_API const char *anneal_model_tokenizer(const anneal_model *model);
 
+ANNEAL_API bool anneal_model_has_adapter(const anneal_model *model);
+
 typedef struct anneal_save_options {
     size_t size;
     const char *dtype; /* "fp32", the default, "fp16" or "bf16" */
+    /* "hf", "gguf" and "llama2c" merge any adapter; "peft" and "mlx" write it alone, in fp32.
+     * NULL is "peft" for a model with an adapter, and otherwise "hf". */
+    const char *format;
+    anneal_listener listener;
 } anneal_save_options;
 
 #define ANNEAL_SAVE_OPTIONS ((anneal_save_options){.size = sizeof(anneal_save_options)})
 
-/* Writes a folder that transformers opens. Each file is replaced only by a complete one. */
+/* Writes a folder, or for "gguf" and "llama2c" a file. Each file is replaced only by a complete
+ * one. */
 ANNEAL_API bool anneal_model_save(anneal_model *model, const char *path,
                                   const anneal_save_options *options, anneal_error *error);
 

@@ -25,6 +25,8 @@ typedef struct anneal_train_options {
     const char *checkpoint;     /* continue from this one; open the model from it too */
     bool no_ane_extras; /* static: keep the classifier, softmax and RMSNorm backward on the host */
     bool recompute;     /* keep fewer activations, and work them out again going backward */
+    bool packed;        /* for a plan, which sees no data: assume rows that share sequences */
+    double epochs;      /* above 0, this sets the steps */
 } anneal_train_options;
 
 #define ANNEAL_TRAIN_OPTIONS                                                                       \
@@ -100,6 +102,9 @@ typedef struct anneal_report {
     /* The parts of train_ms. */
     double engine_ms, transfer_ms, product_ms, attention_ms, other_ms, waiting_ms, update_ms;
     const anneal_cost *cost; /* of a step in the present plan */
+    uint64_t total_steps;
+    double steps_in_epoch;
+    double padding; /* the share of a sequence that holds no row, on average */
 } anneal_report;
 
 ANNEAL_API const anneal_report *anneal_trainer_report(anneal_trainer *trainer);
@@ -119,7 +124,7 @@ ANNEAL_API anneal_plan *anneal_plan_create(anneal_model *model, anneal_device *d
 ANNEAL_API const anneal_cost *anneal_plan_cost(const anneal_plan *plan);
 
 /* Writes each program as DIRECTORY/NAME/model.mil, beside its weights. `dialect` is "1.3" or
- * "1.0". In the static pipeline this loads the model's weights. */
+ * "1.0". In the static pipeline, or with an adapter, this loads the model's weights. */
 ANNEAL_API bool anneal_plan_emit(anneal_plan *plan, const char *directory, const char *dialect,
                                  anneal_error *error);
 

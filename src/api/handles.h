@@ -15,6 +15,10 @@ struct anneal_model {
     bool has_trainer;
 };
 
+struct anneal_tokenizer {
+    Tokenizer tokenizer;
+};
+
 struct anneal_data {
     Corpus corpus;
 };

@@ -16,7 +16,7 @@ anneal_plan *anneal_plan_create(anneal_model *model, anneal_device *device,
     if (!require(model, error) || !require(device, error) ||
         !options_take(&options, given, error) || !check_no_trainer(model, error) ||
         !optimizer_configure(&(Optimizer){0}, &options, error) ||
-        !pass_options_from(&shape, &options, true, error) ||
+        !pass_options_from(&shape, &options, true, options.packed, error) ||
         !model_set_residual_scale(model->model, options.residual_scale, error))
         return NULL;
     anneal_plan *plan = handle_new(sizeof *plan, error);
@@ -24,7 +24,7 @@ anneal_plan *anneal_plan_create(anneal_model *model, anneal_device *device,
         return NULL;
     model_set_trainable(model->model, true);
     *plan = (anneal_plan){pass_create(&device->runtime, model->model, &shape, error), model->model,
-                          shape.static_pipeline};
+                          shape.static_pipeline || model->model->lora_rank};
     model_set_trainable(model->model, false);
     if (plan->pass)
         return plan;

@@ -77,12 +77,13 @@ bool anneal_evaluate(anneal_model *model, anneal_device *device, const anneal_da
     PassOptions shape;
     if (!require(model, error) || !require(device, error) || !require(data, error) ||
         !require(score, error) || !options_take(&options, given, error) ||
-        !pass_options_from(&shape, &options, false, error))
+        !pass_options_from(&shape, &options, false, data->corpus.rows != NULL, error))
         return false;
     Runtime *runtime = &device->runtime;
     Pass *pass = pass_create(runtime, model->model, &shape, error);
     bool ok =
-        pass && score_corpus(pass, &shape, model->model, &data->corpus, NULL, NULL, error) &&
+        pass &&
+        score_corpus(pass, &shape, model->model, &data->corpus, &runtime->listener, NULL, error) &&
         memory_check(pass_cost(pass)->memory_bytes, "evaluating this model",
                      "try a smaller model, --batch or --seq", error) &&
         model_load_weights(model->model, error) &&

@@ -190,6 +190,14 @@ Path path_join(const char *directory, const char *name) {
     return path;
 }
 
+Path path_parent(const char *path) {
+    Path parent;
+    const char *slash = strrchr(path, '/');
+    snprintf(parent.text, sizeof parent.text, "%.*s",
+             slash && slash > path ? (int)(slash - path) : 1, slash ? path : ".");
+    return parent;
+}
+
 void file_drop_pages(const void *data, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
     if (size > skipped)

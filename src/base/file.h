@@ -39,6 +39,7 @@ typedef struct Path {
 } Path;
 
 Path path_join(const char *directory, const char *name);
+Path path_parent(const char *path); /* "." for a bare name */
 
 bool path_exists(const char *path);
 bool path_is_directory(const char *path);

@@ -56,7 +56,7 @@ static void run_linear(const Run *run) {
         .m = axis_length(y.rows),
         .n = axis_length(y.cols),
         .k = op == OP_LINEAR_DX ? run_rows(run) : run_tokens(run),
-        .alpha = 1,
+        .alpha = run->node->number,
     };
     matmul(run->pool, &p);
 }

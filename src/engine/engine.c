@@ -168,8 +168,8 @@ static void disconnect(Engine *e, Dispatch *d) {
 
 void engine_weights_changed(Engine *e) {
     for (Dispatch *d = e->dispatches; d < e->dispatches + e->plan->step_count; d++) {
-        d->staged = false;
-        if (d->lowered.baked)
+        d->staged[true] = false;
+        if (d->lowered.baked && e->style.bake)
             disconnect(e, d);
     }
 }

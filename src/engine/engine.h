@@ -28,7 +28,7 @@ typedef struct Dispatch {
     size_t *berths; /* by port: the inputs, then the outputs */
     CachedProgram *compiled;
     Request *requests[MAX_FRAMES];
-    bool staged; /* its weights are in their surfaces */
+    bool staged[2]; /* its frozen weights, and its trainable ones, are in their surfaces */
 } Dispatch;
 
 typedef struct Engine {
@@ -58,8 +58,8 @@ bool engine_receives(const Engine *engine, const Piece *output);
 /* Once every dispatch has its `compiled`: makes the surfaces and requests that are missing. */
 bool engine_connect(Engine *engine, Device *device, anneal_error *error);
 
-/* Weights are staged again by their next dispatch; those that were baked need compiling and
- * connecting again. */
+/* Trainable weights are staged again by their next dispatch; if they were baked, they need
+ * compiling and connecting again. */
 void engine_weights_changed(Engine *engine);
 
 /* One dispatch of one frame. */

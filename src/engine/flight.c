@@ -42,11 +42,12 @@ bool flight_send(Flight *f, Pool *pool) {
     Dispatch *d = f->dispatch;
     for (size_t i = 0; i < d->lowered.input_count; i++) {
         const Piece *piece = &d->lowered.inputs[i];
-        bool in_place = d->staged && piece->value->kind == VALUE_PARAMETER;
+        bool in_place =
+            piece->value->kind == VALUE_PARAMETER && d->staged[piece->value->parameter->trainable];
         if (d->sends[i] && !in_place && !copy(f, pool, piece, true))
             return false;
     }
-    d->staged = true;
+    d->staged[false] = d->staged[true] = true;
     return true;
 }
 

@@ -119,7 +119,7 @@ bool lower_step(Lowered *lowered, const PlanStep *step, Style style, anneal_erro
     lowered->inputs = ARENA_NEW(&mil->arena, Piece, step->read_count);
     lowered->outputs = ARENA_NEW(&mil->arena, Piece, step->write_count);
     Bound *bound = ARENA_NEW(&mil->arena, Bound, step->read_count + step->node_count * MAX_OUTPUTS);
-    Lowering l = {mil, lowered, style, .bound = bound};
+    Lowering l = {mil, lowered, style, step->scope, .bound = bound};
     bool ok = lowered->inputs && lowered->outputs && bound && lower_nodes(&l, step);
     if (ok && style.portable) { /* that showed which values are inputs; now pack them */
         *mil = (Mil){.arena = mil->arena, .failed = mil->failed};

@@ -9,8 +9,14 @@ typedef struct Style {
     /* Only ops that have trained on M1 to M5, and one port each way, with the values end to end.
      * Otherwise each value has a port. */
     bool portable;
-    bool bake; /* parameters are constants */
+    bool bake;            /* all parameters are constants */
+    size_t frozen_layers; /* in this many layers, the frozen ones are */
 } Style;
+
+static inline bool style_bakes(Style style, Scope scope, const Value *parameter) {
+    return style.bake || (!parameter->parameter->trainable && scope.part != PART_CLASSIFIER &&
+                          scope.index < style.frozen_layers);
+}
 
 /* A program, and where each value that crosses its edge lies in its ports. */
 typedef struct Lowered {
@@ -35,6 +41,7 @@ typedef struct Lowering {
     Mil *mil;
     Lowered *lowered;
     Style style;
+    Scope scope;
     Bound *bound;
     size_t bound_count;
     const Tensor *packed; /* the one input port, once the pieces are known */

@@ -50,7 +50,7 @@ Tensor lower_baked(Lowering *l, const Value *value, bool transposed) {
 }
 
 Tensor lower_vector(Lowering *l, const Value *parameter) {
-    if (l->style.bake)
+    if (style_bakes(l->style, l->scope, parameter))
         return lower_baked(l, parameter, false);
     return mil_slice(l->mil, lower_value(l, parameter), 3, 0, 1);
 }
@@ -67,17 +67,23 @@ static Tensor as_matrix(Lowering *l, const Value *value) {
     return mil_reshape(l->mil, t, DIMS(1, 1, t.dims.size[1], t.dims.size[3]));
 }
 
+static Tensor scaled(Lowering *l, Tensor x, float factor) {
+    return factor == 1 ? x : mil_scalar(l->mil, "mul", x, factor);
+}
+
+/* A factor goes on the side of the output, which in an adapter is the narrow one. */
 static void lower_linear(Lowering *l, const Node *node) {
     bool back = node->op == OP_LINEAR_DX, dw = node->op == OP_LINEAR_DW;
     Tensor y;
-    if (l->style.bake && !dw) {
-        Tensor x = lower_value(l, node->input[1]);
+    if (!dw && style_bakes(l->style, l->scope, node->input[0])) {
+        Tensor x = scaled(l, lower_value(l, node->input[1]), back ? node->number : 1);
         y = mil_conv(l->mil, x, lower_baked(l, node->input[0], back));
     } else {
-        Tensor a = as_matrix(l, node->input[0]);
-        Tensor b = as_matrix(l, node->input[1]);
+        Tensor a = scaled(l, as_matrix(l, node->input[0]), dw ? node->number : 1);
+        Tensor b = scaled(l, as_matrix(l, node->input[1]), back ? node->number : 1);
         y = mil_matmul(l->mil, a, back, b, dw);
     }
+    y = scaled(l, y, back || dw ? 1 : node->number);
     if (node->input[2]) {
         Tensor addend = lower_value(l, node->input[2]);
         y = mil_binary(l->mil, "add", mil_reshape(l->mil, y, addend.dims), addend);

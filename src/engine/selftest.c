@@ -37,11 +37,18 @@ static void fill_input(Trial *t, const Value *value, void *data) {
     }
 }
 
+static bool is_sent(const Lowered *lowered, const Value *value) {
+    for (size_t i = 0; i < lowered->input_count; i++)
+        if (lowered->inputs[i].value == value)
+            return true;
+    return false;
+}
+
 static bool provide(Trial *t, const Value *value, bool is_input) {
     Storage *storage = &t->frame.storage[value->index];
     if (value->kind == VALUE_CONSTANT) {
         *storage = (Storage){value->constant, DTYPE_F32};
-    } else if (value->kind == VALUE_PARAMETER && t->lowered->baked) {
+    } else if (value->kind == VALUE_PARAMETER && !is_sent(t->lowered, value)) {
         *storage = parameter_rows(value, 0);
     } else {
         *storage = (Storage){ARENA_NEW(&t->arena, float, shape_count(value->shape)), DTYPE_F32};

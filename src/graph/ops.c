@@ -34,7 +34,11 @@ static void embed_gradient(Graph *g, const Node *node, Value *dy, Value *dx[]) {
 }
 
 Value *linear(Graph *g, Value *weight, Value *x) {
-    return graph_apply(g, (Node){OP_LINEAR, .input = {weight, x}});
+    return add_linear(g, 1, weight, x, NULL);
+}
+
+Value *add_linear(Graph *g, float factor, Value *weight, Value *x, Value *addend) {
+    return graph_apply(g, (Node){OP_LINEAR, {weight, x, addend}, .number = factor});
 }
 
 static size_t linear_shape(const Node *node, Shape shapes[]) {
@@ -56,8 +60,9 @@ static double linear_flops(const Node *node) {
 
 static void linear_gradient(Graph *g, const Node *node, Value *dy, Value *dx[]) {
     Value *w = node->input[0], *x = node->input[1];
-    graph_add_to_gradient(g, w, (Node){OP_LINEAR_DW, .input = {dy, x}});
-    dx[1] = graph_apply(g, (Node){OP_LINEAR_DX, .input = {w, dy, dx[1]}});
+    graph_add_to_gradient(g, w, (Node){OP_LINEAR_DW, {dy, x}, .number = node->number});
+    dx[1] = graph_apply(g, (Node){OP_LINEAR_DX, {w, dy, dx[1]}, .number = node->number});
+    dx[2] = sum(g, dx[2], dy);
 }
 
 Value *add_bias(Graph *g, Value *bias, Value *x) {

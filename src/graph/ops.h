@@ -5,6 +5,7 @@
 
 Value *embed(Graph *g, Value *table, Value *ids);
 Value *linear(Graph *g, Value *weight, Value *x);
+Value *add_linear(Graph *g, float factor, Value *weight, Value *x, Value *addend); /* may be NULL */
 Value *add_bias(Graph *g, Value *bias, Value *x);
 
 /* Normalises each run of rows alone, so a value with heads is normalised by head. */

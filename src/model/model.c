@@ -13,17 +13,27 @@ typedef struct Builder {
     bool failed;
 } Builder;
 
-static Weight *add_weight(Builder *b, const char *name, const char *kind, Axis rows, Axis cols) {
-    Model *m = b->model;
+bool model_name(Model *model, const char **kept, const char *name, anneal_error *error) {
+    return (*kept = arena_format(&model->arena, "%s", name)) ||
+           fail_memory(error, "opening a model");
+}
+
+Weight *model_add_weight(Model *m, const char *name, Shape shape) {
     Weight *weight = ARENA_NEW(&m->arena, Weight, 1);
     Weight **grown = arena_grow(&m->arena, m->weights, m->weight_count, sizeof *grown);
-    const char *full = b->prefix ? arena_format(&m->arena, "%s%s.%s", b->prefix, name, kind) : NULL;
-    b->failed |= !weight || !grown || !full;
-    if (b->failed)
-        return &b->spare;
-    weight->parameter = (Parameter){.name = full, .shape = {rows, cols}};
+    if (!weight || !grown || !name)
+        return NULL;
+    weight->parameter = (Parameter){.name = name, .shape = shape};
     m->weights = grown;
     return grown[m->weight_count++] = weight;
+}
+
+static Weight *add_weight(Builder *b, const char *name, const char *kind, Axis rows, Axis cols) {
+    const char *full =
+        b->prefix ? arena_format(&b->model->arena, "%s%s.%s", b->prefix, name, kind) : NULL;
+    Weight *weight = model_add_weight(b->model, full, (Shape){rows, cols});
+    b->failed |= !weight;
+    return weight ? weight : &b->spare;
 }
 
 static Weight *add_matrix(Builder *b, const char *name, Axis rows, Axis cols) {
@@ -121,6 +131,8 @@ void model_free(Model *model) {
         safetensors_close(&model->files[i]);
     for (size_t i = 0; i < COMPANION_COUNT; i++)
         file_unmap(&model->companions[i]);
+    safetensors_close(&model->adapter_file);
+    file_unmap(&model->legacy);
     arena_free(&model->arena);
     free(model);
 }
@@ -137,7 +149,8 @@ bool model_set_residual_scale(Model *model, const char *name, anneal_error *erro
 
 void model_set_trainable(Model *model, bool trainable) {
     for (size_t i = 0; i < model->weight_count; i++)
-        model->weights[i]->parameter.trainable = trainable;
+        model->weights[i]->parameter.trainable =
+            trainable && (!model->lora_rank || model->weights[i]->is_adapter);
 }
 
 double model_parameter_count(const Model *model) {

@@ -10,10 +10,10 @@
 
 typedef enum Projection { QUERY, KEY, VALUE, OUTPUT, GATE, UP, DOWN, PROJECTION_COUNT } Projection;
 
-/* weight x + bias; the bias may be NULL.
+/* weight x + bias + scale b a x; all but the weight may be NULL.
  * Attention's channels are an Axis of {heads, head size}, and all others are flat. */
 typedef struct Linear {
-    Parameter *weight, *bias;
+    Parameter *weight, *bias, *lora_a, *lora_b;
 } Linear;
 
 typedef struct Layer {
@@ -22,19 +22,37 @@ typedef struct Layer {
     Linear linear[PROJECTION_COUNT];
 } Layer;
 
+/* A Projection, or one of these. */
+enum { ATTENTION_NORM = PROJECTION_COUNT, FFN_NORM };
+
+static inline Parameter *layer_part(const Layer *layer, int part) {
+    return part == ATTENTION_NORM ? layer->attention_norm
+           : part == FFN_NORM     ? layer->ffn_norm
+                                  : layer->linear[part].weight;
+}
+
+extern const int llama2c_order[9];
+
 /* A parameter, and where its values come from. */
 typedef struct Weight {
     Parameter parameter;
     const SafeTensor *stored; /* NULL to start as `start` + `deviation` times a normal variate */
     const char *file;
     float start, deviation;
-    bool ends_branch; /* a residual scale can be folded into it */
+    const uint32_t *row_order, *column_order; /* where each is in the file; NULL if in order */
+    bool transposed;                          /* in the file */
+    const float *moments; /* Adam's mean, then its variance, if the file has them */
+    bool ends_branch;     /* a residual scale can be folded into it */
+    bool is_adapter;
+    const Linear *adapted; /* if an adapter adds to it */
     size_t owned_bytes;
 } Weight;
 
-/* The tokenizer's files and the like, which saving carries over unchanged. */
-enum { COMPANION_COUNT = 9 };
-extern const char *const companion_names[COMPANION_COUNT];
+static inline Weight *weight_of(Parameter *parameter) {
+    return (Weight *)parameter;
+}
+
+enum { COMPANION_COUNT = 10 };
 
 typedef struct Model {
     Config config;
@@ -44,12 +62,17 @@ typedef struct Model {
     Weight **weights; /* each once, in a fixed order */
     size_t weight_count;
 
-    const char *source;                     /* as it was named */
-    const char *folder;                     /* NULL for a preset */
-    const char *tokenizer;                  /* "bytes", a path, or NULL for none */
-    MappedFile companions[COMPANION_COUNT]; /* mapped, so that they outlast their folder */
+    const char *source;    /* its file or folder */
+    const char *base;      /* a name that opens it from any folder */
+    const char *tokenizer; /* "bytes", a path, or NULL for none */
+    MappedFile companions[COMPANION_COUNT];
     uint64_t seed;
-    SafeFile *files;
+    uint64_t earlier_updates; /* that its stored moments have seen */
+    size_t lora_rank;         /* 0 without an adapter */
+    float lora_scale;
+    bool narrow_base; /* hold an adapter's fp32 base in bf16 */
+    MappedFile legacy;
+    SafeFile adapter_file, *files;
     size_t file_count;
     Arena arena;
 } Model;
@@ -60,9 +83,12 @@ typedef struct ModelOptions {
     anneal_listener listener;
 } ModelOptions;
 
-/* `source` is a preset or a Hugging Face folder. In a new model nothing is trainable, and no
- * parameter has `data`. */
+/* `source` is a preset, a Hub name, a Hugging Face or adapter folder, or a .bin. In a new model
+ * nothing is trainable, and no parameter has `data`. */
 Model *model_open(const char *source, const ModelOptions *options, anneal_error *error);
+
+Model *folder_open(const char *folder, const ModelOptions *options, anneal_error *error);
+Model *legacy_open(const char *path, const ModelOptions *options, anneal_error *error);
 
 /* As transformers starts one: matrices normal with deviation 0.02, gains 1, biases 0. */
 Model *model_create(const Config *config, uint64_t seed, anneal_error *error);
@@ -73,9 +99,28 @@ void model_free(Model *model); /* accepts NULL */
 bool model_set_residual_scale(Model *model, const char *name, anneal_error *error);
 
 /* Names the tokenizer that saving carries over. */
-bool model_set_tokenizer(Model *model, const char *tokenizer, anneal_error *error);
+bool model_set_tokenizer(Model *model, const char *source, const anneal_listener *listener,
+                         anneal_error *error);
+bool model_read_generation_config(Model *model, const char *folder, anneal_error *error);
 
-/* Call it before planning, and model_load_weights after that. */
+static inline bool model_uses_bytes(const Model *model) {
+    return model->tokenizer && strcmp(model->tokenizer, "bytes") == 0;
+}
+
+/* Sets `kept` to the model's own copy of a name. */
+bool model_name(Model *model, const char **kept, const char *name, anneal_error *error);
+
+/* NULL when out of memory, as when `name` is. */
+Weight *model_add_weight(Model *model, const char *name, Shape shape);
+
+/* Checks a tensor's type and shape, and makes it the weight's source. */
+bool weight_attach(Weight *weight, const SafeTensor *tensor, const char *file, anneal_error *error);
+
+/* Some of an array that is laid out as the weight is in its file, in the parameter's own order. */
+void weight_read(const Weight *weight, const void *stored, float *values, size_t first,
+                 size_t count);
+
+/* With an adapter, only that trains. Call it before planning, and model_load_weights after that. */
 void model_set_trainable(Model *model, bool trainable);
 
 /* What the weights take once loaded, those that are used in place from a file included. */

@@ -1,13 +1,12 @@
 #include "model/save.h"
 
-#include "formats/bytes_tokenizer.h"
 #include "formats/text/json.h"
 #include "kernels/kernels.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { PIECE = 1 << 18 };
+enum { PIECE = MAX_FFN_WIDTH }; /* holds any row */
 
 typedef struct Piece {
     float wide[PIECE];
@@ -19,79 +18,77 @@ SafeTensor parameter_entry(const Parameter *p, const char *name, DType dtype) {
                         .shape = {axis_length(p->shape.rows), axis_length(p->shape.cols)}};
 }
 
-static bool write_parameter(FileWriter *writer, const Parameter *p, float scale, DType dtype,
-                            Piece *piece, anneal_error *error) {
-    for (size_t at = 0, count = shape_count(p->shape); at < count; at += PIECE) {
-        size_t n = min_size(count - at, PIECE);
-        kernels()->widen(piece->wide, (const char *)p->data + at * dtype_size(p->dtype), p->dtype,
-                         n);
-        for (size_t i = 0; scale != 1 && i < n; i++)
-            piece->wide[i] *= scale;
-        for (size_t i = 0; dtype == DTYPE_BF16 && i < n; i++)
-            piece->narrow[i] = bf16_from_float(piece->wide[i]);
-        if (dtype == DTYPE_F16)
-            kernels()->to_f16(piece->narrow, piece->wide, DTYPE_F32, n, 1);
-        const void *values = dtype == DTYPE_F32 ? (void *)piece->wide : piece->narrow;
-        if (!isfinite(kernels()->peak(values, dtype, n)))
-            return fail(error, "cannot save %s: %s %s", writer->path, p->name,
-                        dtype == DTYPE_F16 ? "does not fit fp16" : "holds NaN or infinity");
-        file_write(writer, values, n * dtype_size(dtype));
+static void read_row(float *to, const Model *model, const Weight *w, size_t row, Writing how) {
+    const Parameter *p = &w->parameter;
+    size_t cols = axis_length(p->shape.cols), size = model->config.head_size,
+           rank = model->lora_rank;
+    if (how.paired)
+        row = row - row % size + row % size / 2 + row % 2 * (size / 2);
+    kernels()->widen(to, (const char *)p->data + row * cols * dtype_size(p->dtype), p->dtype, cols);
+    for (size_t r = 0; w->adapted && r < rank; r++) {
+        const float *a = (const float *)w->adapted->lora_a->data + r * cols;
+        float factor =
+            model->lora_scale * ((const float *)w->adapted->lora_b->data)[row * rank + r];
+        for (size_t i = 0; i < cols; i++)
+            to[i] += factor * a[i];
     }
-    return true;
+    for (size_t i = 0; w->ends_branch && !how.unfolded && i < cols; i++)
+        to[i] *= model->config.residual_scale;
 }
 
-static bool save_weights(const Model *model, const char *path, float branch_scale, DType dtype,
-                         anneal_error *error) {
-    SafeTensor *entries = calloc(model->weight_count, sizeof *entries);
+bool write_parameter(FileWriter *writer, const Model *model, Parameter *p, Writing how,
+                     anneal_error *error) {
     Piece *piece = malloc(sizeof *piece);
-    bool ok = (entries && piece) || fail_memory(error, "saving a model");
-    for (size_t i = 0; ok && i < model->weight_count; i++) {
-        const Parameter *p = &model->weights[i]->parameter;
-        entries[i] = parameter_entry(p, p->name, dtype);
+    bool ok = piece || fail_memory(error, "saving a model");
+    size_t rows = axis_length(p->shape.rows), cols = axis_length(p->shape.cols);
+    for (size_t row = 0; ok && row < rows;) {
+        size_t n = 0;
+        for (; row < rows && n + cols <= PIECE; n += cols)
+            read_row(piece->wide + n, model, weight_of(p), row++, how);
+        for (size_t i = 0; how.dtype == DTYPE_BF16 && i < n; i++)
+            piece->narrow[i] = bf16_from_float(piece->wide[i]);
+        if (how.dtype == DTYPE_F16)
+            kernels()->to_f16(piece->narrow, piece->wide, DTYPE_F32, n, 1);
+        const void *values = how.dtype == DTYPE_F32 ? (void *)piece->wide : piece->narrow;
+        ok = isfinite(kernels()->peak(values, how.dtype, n)) ||
+             fail(error, "cannot save %s: %s %s", writer->path, p->name,
+                  how.dtype == DTYPE_F16 ? "does not fit fp16" : "holds NaN or infinity");
+        file_write(writer, values, n * dtype_size(how.dtype));
+    }
+    free(piece);
+    if (!ok)
+        file_abandon(writer);
+    return ok;
+}
+
+static bool save_weights(const Model *model, const char *path, Writing how, anneal_error *error) {
+    SafeTensor *entries = calloc(model->weight_count, sizeof *entries);
+    bool ok = entries || fail_memory(error, "saving a model");
+    size_t count = 0;
+    for (; ok && count < model->weight_count && !model->weights[count]->is_adapter; count++) {
+        const Parameter *p = &model->weights[count]->parameter;
+        entries[count] = parameter_entry(p, p->name, how.dtype);
     }
     FileWriter writer;
-    ok = ok && safetensors_begin(&writer, path, entries, model->weight_count, error);
-    for (size_t i = 0; ok && i < model->weight_count; i++) {
-        const Weight *w = model->weights[i];
-        ok = write_parameter(&writer, &w->parameter, w->ends_branch ? branch_scale : 1, dtype,
-                             piece, error);
-        if (!ok)
-            file_abandon(&writer);
-    }
+    ok = ok && safetensors_begin(&writer, path, entries, count, error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = write_parameter(&writer, model, &model->weights[i]->parameter, how, error);
     free(entries);
-    free(piece);
     return ok && file_commit(&writer, error);
-}
-
-static bool uses_bytes(const Model *model) {
-    return model->tokenizer && strcmp(model->tokenizer, "bytes") == 0;
-}
-
-/* A file that an earlier model left in the folder would describe the wrong tokenizer. */
-static bool save_tokenizer(const Model *model, const char *directory, anneal_error *error) {
-    for (size_t i = 0; i < COMPANION_COUNT; i++) {
-        const MappedFile *file = &model->companions[i];
-        Path to = path_join(directory, companion_names[i]);
-        if (!(file->data && !uses_bytes(model)
-                  ? file_replace(to.text, file->data, file->size, error)
-                  : path_remove(to.text, error)))
-            return false;
-    }
-    return !uses_bytes(model) || bytes_tokenizer_save(directory, error);
 }
 
 static bool save_folder(const Model *model, const char *directory, DType dtype, bool fold,
                         anneal_error *error) {
     Config config = model->config;
-    float branch_scale = fold ? config.residual_scale : 1;
-    config.residual_scale /= branch_scale;
+    config.residual_scale = fold ? 1 : config.residual_scale;
     if (!directory_create(directory, error) ||
-        !save_weights(model, path_join(directory, "model.safetensors").text, branch_scale, dtype,
-                      error) ||
-        !save_tokenizer(model, directory, error))
+        !save_weights(model, path_join(directory, "model.safetensors").text,
+                      (Writing){dtype, .unfolded = !fold}, error) ||
+        !save_companions(model, directory, error))
         return false;
     json_t *json = config_to_json(&config, dtype);
-    if (uses_bytes(model) && json_object_set_new(json, "anneal_bytes_tokenizer", json_true())) {
+    if (model_uses_bytes(model) &&
+        json_object_set_new(json, "anneal_bytes_tokenizer", json_true())) {
         json_decref(json);
         json = NULL;
     }

@@ -4,13 +4,25 @@
 
 #include "model/model.h"
 
-/* A folder that transformers opens, with the residual scale folded into the weights, and the
- * tokenizer's files. `dtype` is F32, F16 or BF16. */
+/* A folder that transformers opens, with any adapter and the residual scale folded into the
+ * weights, and the tokenizer's files. `dtype` is F32, F16 or BF16. */
 bool save_huggingface(const Model *model, const char *directory, DType dtype, anneal_error *error);
 
 /* The same in fp32, with the residual scale kept apart, as training needs it. Only model_open
  * reads that scale. */
 bool save_unfolded(const Model *model, const char *directory, anneal_error *error);
 
+bool save_companions(const Model *model, const char *directory, anneal_error *error);
+
 /* A parameter's entry in a safetensors header. */
 SafeTensor parameter_entry(const Parameter *parameter, const char *name, DType dtype);
+
+typedef struct Writing {
+    DType dtype;
+    bool unfolded; /* leave the residual scale out */
+    bool paired;   /* order each head's rows for RoPE on adjacent pairs */
+} Writing;
+
+/* Writes a parameter's values, with its adapter merged in fp32. Abandons the writer on failure. */
+bool write_parameter(FileWriter *writer, const Model *model, Parameter *parameter, Writing how,
+                     anneal_error *error);

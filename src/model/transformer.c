@@ -11,10 +11,16 @@ typedef struct Context {
     Graph *g;
     const Config *c;
     Value *angles, *starts;
+    float lora_scale;
 } Context;
 
-static Value *project(Graph *g, const Linear *l, Value *x) {
+static Value *project(const Context *in, const Linear *l, Value *x) {
+    Graph *g = in->g;
     Value *y = linear(g, graph_parameter(g, l->weight), x);
+    if (l->lora_a) {
+        Value *low = add_linear(g, in->lora_scale, graph_parameter(g, l->lora_a), x, NULL);
+        y = add_linear(g, 1, graph_parameter(g, l->lora_b), low, y);
+    }
     return l->bias ? add_bias(g, graph_parameter(g, l->bias), y) : y;
 }
 
@@ -25,9 +31,9 @@ static Value *normalise(const Context *in, Parameter *gain, Value *x) {
 static Value *attention_block(const Context *in, const Layer *w, Value *x) {
     Graph *g = in->g;
     Value *h = normalise(in, w->attention_norm, x);
-    Value *q = project(g, &w->linear[QUERY], h);
-    Value *k = project(g, &w->linear[KEY], h);
-    Value *v = project(g, &w->linear[VALUE], h);
+    Value *q = project(in, &w->linear[QUERY], h);
+    Value *k = project(in, &w->linear[KEY], h);
+    Value *v = project(in, &w->linear[VALUE], h);
     if (in->c->qk_norm) {
         q = normalise(in, w->query_norm, q);
         k = normalise(in, w->key_norm, k);
@@ -35,17 +41,17 @@ static Value *attention_block(const Context *in, const Layer *w, Value *x) {
     q = rope(g, q, in->angles);
     k = rope(g, k, in->angles);
     h = attention(g, q, k, v, in->starts);
-    h = project(g, &w->linear[OUTPUT], h);
+    h = project(in, &w->linear[OUTPUT], h);
     return add(g, in->c->residual_scale, h, x);
 }
 
 static Value *ffn_block(const Context *in, const Layer *w, Value *x) {
     Graph *g = in->g;
     Value *h = normalise(in, w->ffn_norm, x);
-    Value *gate = project(g, &w->linear[GATE], h);
-    Value *up = project(g, &w->linear[UP], h);
+    Value *gate = project(in, &w->linear[GATE], h);
+    Value *up = project(in, &w->linear[UP], h);
     h = swiglu(g, gate, up);
-    h = project(g, &w->linear[DOWN], h);
+    h = project(in, &w->linear[DOWN], h);
     return add(g, in->c->residual_scale, h, x);
 }
 
@@ -82,7 +88,8 @@ static void classify(Graph *g, const Model *model, Value *h, Value *targets, boo
 
 void transformer_loss(Graph *g, const Model *model, Sequences sequences, bool separate_softmax) {
     Shape row = {flat_axis(1), {sequences.batch, sequences.length}};
-    Context in = {g, &model->config, rope_table(g, &model->config, row.cols), NULL};
+    Context in = {g, &model->config, rope_table(g, &model->config, row.cols), NULL,
+                  model->lora_scale};
     in.starts = sequences.packed ? graph_value(g, (Value){VALUE_STARTS, .shape = row}) : NULL;
     Value *ids = graph_value(g, (Value){VALUE_IDS, .shape = row});
     Value *targets = graph_value(g, (Value){VALUE_TARGETS, .shape = row});

@@ -73,7 +73,9 @@ static void count_dispatch(Tally *t, const Dispatch *d) {
     for (size_t i = 0; i < l->input_count; i++)
         if (d->sends[i])
             bytes += (double)piece_bytes(&l->inputs[i]) *
-                     (l->inputs[i].value->kind == VALUE_PARAMETER ? staging : 1);
+                     (l->inputs[i].value->kind != VALUE_PARAMETER ? 1
+                      : l->inputs[i].value->parameter->trainable  ? staging
+                                                                  : 0);
     for (size_t i = 0; i < l->output_count; i++) {
         double size = engine_receives(&pass->engine, &l->outputs[i])
                           ? (double)piece_bytes(&l->outputs[i])

@@ -6,7 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MAX_BATCH_TOKENS = 1 << 20 };
+enum { MAX_BATCH_TOKENS = 1 << 20, PROGRAMS_IN_A_LAYER = 4 };
+enum { SPARE_COMPILES = 20 }; /* for stepping down */
 
 const char *kernel_name(Scope scope) {
     static const char *const names[KERNEL_COUNT] = {
@@ -97,7 +98,8 @@ static void drop_plan(Pass *pass) {
 bool pass_replan(Pass *pass, anneal_error *error) {
     const Runtime *runtime = pass->runtime;
     const PassOptions *o = &pass->options;
-    Style style = {runtime->chip, !pass->choices.fast, o->static_pipeline};
+    Style style = {runtime->chip, !pass->choices.fast, o->static_pipeline,
+                   pass->choices.baked_layers};
     /* With a second frame, a step need not wait for the last one's background work. */
     size_t frames = runtime->device && o->training && o->accumulation > 1 ? MAX_FRAMES : 1;
     for (;;) {
@@ -139,6 +141,19 @@ static bool share_weight_gradients(Pass *pass, anneal_error *error) {
     return pass_replan(pass, error);
 }
 
+/* Constants run faster than inputs, but each layer then needs programs of its own. */
+static bool bake_frozen_layers(Pass *pass, anneal_error *error) {
+    const Device *device = pass->runtime->device;
+    if (!device || !pass->model->lora_rank || !pass->options.training ||
+        pass->options.static_pipeline)
+        return true;
+    size_t spoken_for = device->counts.compiles + pass->cost.programs + SPARE_COMPILES;
+    pass->choices.baked_layers =
+        (device->compile_budget - min_size(spoken_for, device->compile_budget)) /
+        PROGRAMS_IN_A_LAYER;
+    return pass_replan(pass, error);
+}
+
 static bool check_options(const Runtime *runtime, const Config *c, const PassOptions *o,
                           anneal_error *error) {
     size_t batch = o->sequences.batch, length = o->sequences.length;
@@ -175,7 +190,8 @@ static bool plan_pass(Pass *pass, anneal_error *error) {
     if (o->training)
         graph_differentiate(&pass->graph, o->recompute);
     pass->choices.fast = device && pass->runtime->profile != PROFILE_PORTABLE;
-    if (!graph_check(&pass->graph, error) || !share_weight_gradients(pass, error))
+    if (!graph_check(&pass->graph, error) || !share_weight_gradients(pass, error) ||
+        !bake_frozen_layers(pass, error))
         return false;
     return !device || pass->cost.programs <= device->compile_budget ||
            fail(error, "a step needs %zu programs, and a process may compile only %zu%s",

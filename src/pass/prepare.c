@@ -66,7 +66,10 @@ static bool step_down(Pass *pass, Scope scope, anneal_error *why, anneal_error *
     Choices *c = &pass->choices;
     size_t kernel = kernel_of(scope);
     const char *next = "Trying the older MIL dialect";
-    if (c->dialect[kernel] + 1 < DIALECT_COUNT) {
+    if (c->baked_layers) { /* too few compiles are left to bake them again */
+        c->baked_layers = 0;
+        next = "Passing the frozen weights as inputs";
+    } else if (c->dialect[kernel] + 1 < DIALECT_COUNT) {
         c->dialect[kernel]++;
     } else if (c->fast) {
         leave_fast_profile(c);
@@ -160,6 +163,7 @@ void pass_weights_changed(Pass *pass) {
     for (size_t i = 0; i < MAX_FRAMES; i++)
         pass->slates[i].forward_done = false;
     engine_weights_changed(&pass->engine);
-    programs_evict(&pass->runtime->programs, pass);
+    if (pass->options.static_pipeline)
+        programs_evict(&pass->runtime->programs, pass);
     pass->ready &= !pass->options.static_pipeline;
 }

@@ -19,6 +19,7 @@ const char *kernel_name(Scope scope);
 typedef struct Choices {
     bool fast;
     size_t engine_dw_layers; /* the classifier counts as the layer after the last */
+    size_t baked_layers;     /* whose frozen weights are constants */
     Dialect dialect[KERNEL_COUNT];
     bool on_host[KERNEL_COUNT];
     bool overflowed[PART_COUNT][MAX_LAYERS]; /* on the host, since fp16 cannot hold its values */

@@ -2,13 +2,16 @@
 
 #include "base/hash.h"
 #include "formats/text/json.h"
+#include "model/adapter.h"
 #include "model/save.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
+/* Those of them that it has. */
 static const char *const checked_files[] = {"config.json", "model.safetensors",
+                                            "adapter_config.json", "adapter_model.safetensors",
                                             "optimizer.safetensors"};
 static const char *const array_names[] = {"mean", "variance", "gradient"};
 
@@ -52,6 +55,7 @@ static size_t list_fields(Trainer *t, Field fields[MAX_FIELDS]) {
         {"pending_steps", .count = &t->pending.steps},
         {"pending_targets", .count = &t->pending.targets},
         {"skips_in_a_row", .count = &t->skips_in_a_row},
+        {"earlier_updates", .count = &t->earlier_updates},
         PART("attention", PART_ATTENTION),
         PART("ffn", PART_FFN),
         PART("classifier", PART_CLASSIFIER),
@@ -102,6 +106,17 @@ static Hex hash_weights(const Trainer *t) {
     return hex(value);
 }
 
+static Hex hash_base(Trainer *t) {
+    bool known = t->base_hash != 0;
+    for (size_t i = 0; !known && i < t->model->weight_count; i++) {
+        const Parameter *p = &t->model->weights[i]->parameter;
+        if (!p->trainable)
+            t->base_hash =
+                hash_bytes(p->data, shape_count(p->shape) * dtype_size(p->dtype), t->base_hash);
+    }
+    return hex(t->base_hash);
+}
+
 /* The gradients matter only between a step and its update. */
 static size_t arrays_kept(const Trainer *t) {
     return t->pending.steps ? 3 : 2;
@@ -137,8 +152,8 @@ static bool write_optimizer(const Trainer *t, const char *path, anneal_error *er
 /* What fixes the position in the data. */
 static json_t *describe_data(const Trainer *t) {
     return json_pack("{ss sI sI ss}", "data", hex(t->dataset.corpus->fingerprint).text, "seq",
-                     (json_int_t)t->dataset.length, "batch", (json_int_t)t->shape.sequences.batch,
-                     "seed", hex(t->seed).text);
+                     (json_int_t)t->dataset.cut.length, "batch",
+                     (json_int_t)t->shape.sequences.batch, "seed", hex(t->seed).text);
 }
 
 static json_t *field_to_json(const Field *f) {
@@ -150,17 +165,21 @@ static json_t *field_to_json(const Field *f) {
 
 bool checkpoint_write(Trainer *t, const char *folder, anneal_error *error) {
     pass_wait(t->pass);
-    if (!save_unfolded(t->model, folder, error) ||
+    if (!(t->model->lora_rank ? adapter_save(t->model, folder, ADAPTER_PEFT, error)
+                              : save_unfolded(t->model, folder, error)) ||
         !write_optimizer(t, path_join(folder, "optimizer.safetensors").text, error))
         return false;
-    json_t *state = json_pack("{so ss sb}", "stream", describe_data(t), "weights",
-                              hash_weights(t).text, "automatic_scale", t->scaling.normalize);
+    json_t *state =
+        json_pack("{so ss ss sb}", "stream", describe_data(t), "base", hash_base(t).text, "weights",
+                  hash_weights(t).text, "automatic_scale", t->scaling.normalize);
     Field fields[MAX_FIELDS];
     int failures = 0;
     for (size_t i = 0, count = list_fields(t, fields); i < count; i++)
         failures += json_object_set_new(state, fields[i].name, field_to_json(&fields[i]));
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT(checked_files); i++) {
+        if (!path_exists(path_join(folder, checked_files[i]).text))
+            continue;
         Hex hash = {0};
         ok = hash_file(folder, checked_files[i], &hash, error);
         failures += json_object_set_new(state, checked_files[i], json_string(hash.text));
@@ -199,6 +218,8 @@ bool checkpoint_verify(const char *folder, bool *newer, anneal_error *error) {
     json_t *state = read_state(folder, newer, error);
     bool ok = state != NULL;
     for (size_t i = 0; ok && i < COUNT(checked_files); i++) {
+        if (!json_object_get(state, checked_files[i]))
+            continue;
         Hex hash;
         ok = hash_file(folder, checked_files[i], &hash, error) &&
              (matches(state, checked_files[i], hash) ||
@@ -209,11 +230,14 @@ bool checkpoint_verify(const char *folder, bool *newer, anneal_error *error) {
     return ok;
 }
 
-static bool check_same_run(const Trainer *t, const json_t *state, const char *folder,
+static bool check_same_run(Trainer *t, const json_t *state, const char *folder,
                            anneal_error *error) {
     if (!matches(state, "weights", hash_weights(t)))
         return fail_option(
             error, "the model's weights are not those of %s; open the model from there", folder);
+    if (!matches(state, "base", hash_base(t)))
+        return fail(error, "%s is no longer the model that %s was trained on", t->model->base,
+                    folder);
     json_t *now = describe_data(t);
     bool ok = now || fail_memory(error, "reading a checkpoint");
     const char *key;

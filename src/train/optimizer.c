@@ -62,6 +62,21 @@ bool optimizer_allocate(Optimizer *optimizer, Model *model, anneal_error *error)
     return true;
 }
 
+bool optimizer_import(Optimizer *o, anneal_error *error) {
+    for (const Moments *m = o->moments; m < o->moments + o->count; m++) {
+        const Weight *w = weight_of(m->parameter);
+        size_t count = shape_count(m->parameter->shape);
+        weight_read(w, w->moments, m->mean, 0, count);
+        weight_read(w, w->moments + count, m->variance, 0, count);
+        file_drop_pages(w->moments, 2 * count * sizeof(float));
+        if (!isfinite(kernels()->peak(m->mean, DTYPE_F32, count) +
+                      kernels()->peak(m->variance, DTYPE_F32, count)))
+            return fail(error, "%s: the moments of %s hold NaN or infinity", w->file,
+                        m->parameter->name);
+    }
+    return true;
+}
+
 void optimizer_free(Optimizer *optimizer) {
     for (size_t i = 0; i < optimizer->count; i++)
         optimizer->moments[i].parameter->gradient = NULL;

@@ -27,6 +27,9 @@ bool optimizer_configure(Optimizer *optimizer, const anneal_train_options *optio
 bool optimizer_allocate(Optimizer *optimizer, Model *model, anneal_error *error);
 void optimizer_free(Optimizer *optimizer);
 
+/* Takes the moments that the model's file holds. */
+bool optimizer_import(Optimizer *optimizer, anneal_error *error);
+
 /* Steps count from 1. */
 double optimizer_rate(const Optimizer *optimizer, uint64_t step);
 

@@ -7,15 +7,14 @@ bool score_corpus(Pass *pass, const PassOptions *shape, const Model *model, cons
                   const anneal_listener *listener, anneal_score *score, anneal_error *error) {
     Sequences s = shape->sequences;
     Dataset dataset;
-    if (!dataset_cut(&dataset, corpus, s.length, false, model->config.vocabulary, error))
-        return false;
-    if (!score)
-        return true;
+    bool ok =
+        dataset_cut(&dataset, corpus, (Cut){s.length, model->config.vocabulary, false, s.packed},
+                    score ? NULL : listener, error);
     Batch batch = batch_create(s.batch * s.length);
-    bool ok = batch.ids || fail_memory(error, "for a batch");
+    ok = ok && (batch.ids || fail_memory(error, "for a batch"));
     double sum = 0;
     uint64_t targets = 0;
-    for (size_t first = 0; ok && first < dataset.count; first += s.batch) {
+    for (size_t first = 0; ok && score && first < dataset.count; first += s.batch) {
         for (size_t slot = 0; slot < s.batch; slot++)
             dataset_read(&dataset, first + slot, &batch, slot);
         StepResult result = {0};
@@ -28,7 +27,8 @@ bool score_corpus(Pass *pass, const PassOptions *shape, const Model *model, cons
                       dataset.count);
     }
     free(batch.ids);
-    if (ok)
+    dataset_free(&dataset);
+    if (ok && score)
         *score = (anneal_score){sum / (double)targets, targets};
     return ok;
 }

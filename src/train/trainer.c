@@ -12,7 +12,7 @@
 enum { MAX_SKIPS_IN_A_ROW = 10 };
 
 bool pass_options_from(PassOptions *shape, const anneal_train_options *o, bool training,
-                       anneal_error *error) {
+                       bool packed, anneal_error *error) {
     static const char *const pipelines[] = {"dynamic", "static"};
     static const char *const places[] = {"auto", "host", "engine"};
     size_t is_static, place;
@@ -22,7 +22,7 @@ bool pass_options_from(PassOptions *shape, const anneal_train_options *o, bool t
                         COUNT(places), error))
         return false;
     *shape = (PassOptions){
-        .sequences = {o->batch, o->seq, false},
+        .sequences = {o->batch, o->seq, packed},
         .training = training,
         .accumulation = training ? o->accum : 1,
         .weight_gradients = (WeightGradients)place,
@@ -35,7 +35,7 @@ bool pass_options_from(PassOptions *shape, const anneal_train_options *o, bool t
 
 static bool allocate(Trainer *t, anneal_error *error) {
     for (size_t i = 0; i < COUNT(t->batches); i++)
-        if (!(t->batches[i] = batch_create(t->shape.sequences.batch * t->dataset.length)).ids)
+        if (!(t->batches[i] = batch_create(t->shape.sequences.batch * t->dataset.cut.length)).ids)
             return fail_memory(error, "for a batch");
     return model_load_weights(t->model, error) &&
            optimizer_allocate(&t->optimizer, t->model, error);
@@ -50,23 +50,49 @@ static bool prepare(Trainer *t, anneal_error *error) {
     return ok;
 }
 
+static bool cut_data(Trainer *t, const Corpus *corpus, const anneal_train_options *o,
+                     anneal_error *error) {
+    const Dataset *d = &t->dataset;
+    if (!dataset_cut(&t->dataset, corpus, (Cut){o->seq, t->model->config.vocabulary, true, true},
+                     &t->runtime->listener, error))
+        return false;
+    t->totals.padding = (double)d->padding / (double)(d->count * o->seq);
+    t->totals.steps_in_epoch = (double)d->count / (double)o->batch;
+    double steps = ceil(o->epochs * t->totals.steps_in_epoch);
+    if (!(steps >= 0 && steps < 1e12))
+        return fail_option(error, "%g epochs are out of range", o->epochs);
+    t->totals.total_steps = t->optimizer.steps = steps > 0 ? (uint64_t)steps : o->steps;
+    return true;
+}
+
+static bool resume(Trainer *t, const char *checkpoint, anneal_error *error) {
+    if (checkpoint)
+        return checkpoint_restore(t, checkpoint, error);
+    if (t->model->lora_rank || !t->model->earlier_updates)
+        return true;
+    t->earlier_updates = t->model->earlier_updates;
+    tell_notice(&t->runtime->listener, "Adam continues from the %" PRIu64 " updates in %s",
+                t->earlier_updates, t->model->source);
+    return optimizer_import(&t->optimizer, error);
+}
+
 bool trainer_start(Trainer *t, Model *model, Runtime *runtime, const Corpus *corpus,
                    const anneal_train_options *o, anneal_error *error) {
     *t = (Trainer){model, runtime, .seed = o->seed, .scaling = loss_scale_start(o->loss_scale)};
     model_set_trainable(model, true);
     return optimizer_configure(&t->optimizer, o, error) &&
-           pass_options_from(&t->shape, o, true, error) &&
+           pass_options_from(&t->shape, o, true, corpus->rows != NULL, error) &&
            model_set_residual_scale(model, o->residual_scale, error) &&
            (t->pass = pass_create(runtime, model, &t->shape, error)) &&
-           dataset_cut(&t->dataset, corpus, o->seq, true, model->config.vocabulary, error) &&
+           cut_data(t, corpus, o, error) &&
            memory_check(pass_cost(t->pass)->memory_bytes, "training this model",
-                        "try a smaller model, --batch or --seq, or --recompute", error) &&
-           allocate(t, error) && (!o->checkpoint || checkpoint_restore(t, o->checkpoint, error)) &&
-           prepare(t, error);
+                        "try --lora 8, a smaller --batch or --seq, or --recompute", error) &&
+           allocate(t, error) && resume(t, o->checkpoint, error) && prepare(t, error);
 }
 
 void trainer_free(Trainer *t) {
     pass_free(t->pass);
+    dataset_free(&t->dataset);
     optimizer_free(&t->optimizer);
     for (size_t i = 0; i < COUNT(t->batches); i++)
         free(t->batches[i].ids);
@@ -118,7 +144,8 @@ static bool update(Trainer *t, anneal_error *error) {
         optimizer_gradient_norm(&t->optimizer, pool, pending.targets);
     if (!isfinite(norm))
         return diverged(t, "the gradients are not finite", error);
-    optimizer_update(&t->optimizer, pool, t->latest.lr, ++t->totals.updates, pending.targets, norm);
+    optimizer_update(&t->optimizer, pool, t->latest.lr, t->earlier_updates + ++t->totals.updates,
+                     pending.targets, norm);
     pass_weights_changed(t->pass);
     t->totals.update_ms += clock_ms() - start;
     t->skips_in_a_row = 0;

@@ -26,6 +26,8 @@ typedef struct Trainer {
     Pending pending;
     Scaling scaling;
     uint64_t skips_in_a_row;
+    uint64_t earlier_updates; /* of moments that came with the model */
+    uint64_t base_hash;       /* of the frozen weights, once it is needed */
 
     bool broken; /* its state must not be saved */
     anneal_step latest;
@@ -33,7 +35,7 @@ typedef struct Trainer {
 
 /* Reads the options that shape a pass. */
 bool pass_options_from(PassOptions *shape, const anneal_train_options *options, bool training,
-                       anneal_error *error);
+                       bool packed, anneal_error *error);
 
 /* Free the trainer even after a failure. */
 bool trainer_start(Trainer *trainer, Model *model, Runtime *runtime, const Corpus *corpus,

@@ -1,8 +1,13 @@
 /* The tokens of a file or folder of training data, before any sequence length is chosen. */
 #pragma once
 
-#include "base/arena.h"
 #include "formats/text/text.h"
+#include "formats/tokenizer/tokenizer.h"
+
+#include <time.h>
+
+/* Set in the id of a row's token that is not to be predicted. */
+#define NOT_A_TARGET 0x80000000u
 
 /* The ids of one file. */
 typedef struct Stream {
@@ -13,6 +18,7 @@ typedef struct Stream {
     uint32_t highest;
     MappedFile file;
     Text text;
+    Encoding encoding;
 } Stream;
 
 static inline uint32_t stream_id(const Stream *stream, size_t index) {
@@ -23,18 +29,43 @@ static inline uint32_t stream_id(const Stream *stream, size_t index) {
     return id;
 }
 
+typedef struct Row {
+    size_t first, count, line;
+} Row;
+
 typedef struct Corpus {
     const char *path;
     Stream *streams;
     size_t stream_count;
+    Row *rows; /* of JSON Lines, all in one stream; otherwise NULL */
+    size_t row_count;
     uint64_t fingerprint; /* of the ids and boundaries; may be stored */
     Arena arena;
 } Corpus;
 
-/* Token files are mapped and read through once. Text is taken only with `bytes`, as its bytes.
- * Close the corpus even after a failure. */
-bool corpus_open(Corpus *corpus, const char *path, bool bytes, anneal_error *error);
+typedef enum TrainOn { TRAIN_ON_ASSISTANT, TRAIN_ON_LAST, TRAIN_ON_ALL } TrainOn;
+
+typedef struct Reading {
+    const Tokenizer *tokenizer; /* token files need none */
+    TrainOn train_on;
+    time_t now; /* for chat templates that write the date */
+    const anneal_listener *listener;
+} Reading;
+
+/* Token files are mapped and read through once. Close the corpus even after a failure. */
+bool corpus_open(Corpus *corpus, const char *path, const Reading *reading, anneal_error *error);
 void corpus_close(Corpus *corpus);
+
+/* A folder's train.jsonl or valid.jsonl, where `name` is "train" or "valid". */
+bool corpus_find_split(Path *path, const char *folder, const char *name);
 
 /* The error names the file, the id and its offset. */
 bool corpus_check_vocabulary(const Corpus *corpus, size_t vocabulary, anneal_error *error);
+
+/* As a token file: bare 16-bit ids where they fit, and otherwise llm.c's 32-bit form. */
+bool corpus_save(const Corpus *corpus, const char *path, anneal_error *error);
+
+/* In token_file.c, documents.c and rows.c. The last two encode the stream's text. */
+bool read_token_file(Stream *stream, anneal_error *error);
+bool encode_documents(Stream *stream, const Reading *reading, anneal_error *error);
+bool encode_rows(Corpus *corpus, Stream *stream, const Reading *reading, anneal_error *error);

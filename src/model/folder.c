@@ -1,7 +1,8 @@
-/* Opens presets and Hugging Face folders. */
+/* Opens Hugging Face folders. */
 #include "model/model.h"
 
 #include "formats/text/json.h"
+#include "formats/tokenizer/tokenizer.h"
 
 #include <stdio.h>
 
@@ -16,7 +17,7 @@ static bool read_config(Config *config, bool *bytes, const char *folder, anneal_
 }
 
 static bool open_file(Model *model, const char **paths, const char *name, anneal_error *error) {
-    const char *path = arena_format(&model->arena, "%s", path_join(model->folder, name).text);
+    const char *path = arena_format(&model->arena, "%s", path_join(model->source, name).text);
     if (!path)
         return fail_memory(error, "opening a model");
     for (size_t i = 0; i < model->file_count; i++)
@@ -43,11 +44,11 @@ static bool open_shards(Model *model, const char **paths, json_t *map, const cha
 
 /* Returns the path of each file. */
 static const char **open_files(Model *model, anneal_error *error) {
-    Path index = path_join(model->folder, "model.safetensors.index.json");
-    bool single = path_exists(path_join(model->folder, "model.safetensors").text);
+    Path index = path_join(model->source, "model.safetensors.index.json");
+    bool single = path_exists(path_join(model->source, "model.safetensors").text);
     if (!single && !path_exists(index.text)) {
-        bool pickled = path_exists(path_join(model->folder, "pytorch_model.bin").text);
-        fail(error, "%s has no model.safetensors; %s", model->folder,
+        bool pickled = path_exists(path_join(model->source, "pytorch_model.bin").text);
+        fail(error, "%s has no model.safetensors; %s", model->source,
              pickled ? "save pytorch_model.bin again with transformers, which converts it"
                      : "to train its shape from random weights, pass --scratch");
         return NULL;
@@ -76,23 +77,14 @@ static const SafeTensor *find_tensor(const Model *model, const char *name, size_
 
 static bool attach(Model *model, Weight *w, const char **paths, anneal_error *error) {
     const Parameter *p = &w->parameter;
-    size_t file, rows = axis_length(p->shape.rows), cols = axis_length(p->shape.cols);
+    size_t file;
     const SafeTensor *t = find_tensor(model, p->name, &file);
     if (!t && p == model->embedding && model->config.tied) /* either twin may have been kept */
         t = find_tensor(model, "lm_head.weight", &file);
     if (!t)
-        return fail(error, "%s has no tensor %s, which its config.json calls for", model->folder,
+        return fail(error, "%s has no tensor %s, which its config.json calls for", model->source,
                     p->name);
-    if (t->foreign_type)
-        return fail(error, "%s: %s is %.20s, but must be F32, F16 or BF16", paths[file], p->name,
-                    t->foreign_type);
-    if (t->rank != (p->is_vector ? 1 : 2) || t->shape[0] != rows ||
-        (!p->is_vector && t->shape[1] != cols))
-        return fail(error, "%s: %s is %zu x %zu, but config.json makes it %zu x %zu", paths[file],
-                    p->name, t->shape[0], max_size(t->shape[1], 1), rows, cols);
-    w->stored = t;
-    w->file = paths[file];
-    return true;
+    return weight_attach(w, t, paths[file], error);
 }
 
 static bool is_redundant(const Model *model, const SafeTensor *t) {
@@ -128,56 +120,17 @@ static bool attach_weights(Model *model, anneal_error *error) {
     return ok;
 }
 
-const char *const companion_names[COMPANION_COUNT] = {
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "tokenizer.model",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "chat_template.jinja",
-    "generation_config.json",
-};
-
-static bool map_companions(Model *model, const char *folder, anneal_error *error) {
-    for (size_t i = 0; i < COMPANION_COUNT; i++) {
-        Path path = path_join(folder, companion_names[i]);
-        if (path_exists(path.text) && !file_map(&model->companions[i], path.text, error))
-            return false;
-    }
-    return true;
-}
-
-bool model_set_tokenizer(Model *model, const char *tokenizer, anneal_error *error) {
-    return (model->tokenizer = arena_format(&model->arena, "%s", tokenizer)) ||
-           fail_memory(error, "opening a model");
-}
-
-Model *model_open(const char *source, const ModelOptions *options, anneal_error *error) {
+Model *folder_open(const char *folder, const ModelOptions *options, anneal_error *error) {
     Config config;
-    bool preset = config_preset(&config, source), bytes = preset && config.vocabulary == 256;
-    if (preset && path_exists(path_join(source, "config.json").text))
-        tell_warning(&options->listener,
-                     "%s means the preset, with random weights; for the "
-                     "folder of that name, write ./%s",
-                     source, source);
-    if (!preset && !path_is_directory(source)) {
-        fail(error, "%s %s; a model is a Hugging Face folder or a preset (%s)", source,
-             path_exists(source) ? "is a file" : "does not exist", config_preset_names);
-        return NULL;
-    }
-    if (!preset && !read_config(&config, &bytes, source, error))
-        return NULL;
-    Model *model = model_create(&config, options->seed, error);
-    if (!model)
-        return NULL;
-    model->source = arena_format(&model->arena, "%s", source);
-    model->folder = preset ? NULL : model->source;
-    model->tokenizer = bytes ? "bytes" : NULL;
-    if ((model->source || fail_memory(error, "opening a model")) &&
-        (preset || map_companions(model, source, error)) &&
-        (preset || options->scratch || attach_weights(model, error)))
+    bool bytes;
+    Model *model = read_config(&config, &bytes, folder, error)
+                       ? model_create(&config, options->seed, error)
+                       : NULL;
+    if (model && model_name(model, &model->source, folder, error) &&
+        (!tokenizer_is_in(folder) ||
+         model_set_tokenizer(model, bytes ? "bytes" : folder, &options->listener, error)) &&
+        model_read_generation_config(model, folder, error) &&
+        (options->scratch || attach_weights(model, error)))
         return model;
     model_free(model);
     return NULL;

@@ -1,0 +1,57 @@
+#include "common.h"
+
+#include <dirent.h>
+#include <string.h>
+#include <unistd.h>
+
+static anneal_save_options saving = {.size = sizeof saving, .listener = {.hear = print_event}};
+static const char *out;
+static bool overwrite;
+
+static const Flag flags[] = {
+    {"--format", "hf|peft|mlx|gguf|llama2c", "peft and mlx write the adapter; the others merge it",
+     .text = &saving.format, .required = true},
+    {"--out", "PATH", "A folder, or for gguf and llama2c a file", .text = &out, .required = true},
+    {"--dtype", "fp32|fp16|bf16", "The type of the weights in hf and gguf (default fp32)",
+     .text = &saving.dtype},
+    {"--overwrite", NULL, "Write over what is there", .on = &overwrite},
+    {0},
+};
+
+static bool is_occupied(const char *path) {
+    DIR *folder = opendir(path);
+    if (!folder)
+        return access(path, F_OK) == 0;
+    const struct dirent *entry;
+    while ((entry = readdir(folder)) && entry->d_name[0] == '.')
+        continue;
+    bool occupied = entry != NULL;
+    closedir(folder);
+    return occupied;
+}
+
+static bool write_model(Job *job, anneal_error *error) {
+    anneal_model_options model = common_model_options();
+    if (!common.model)
+        return refuse(error, "name a model with --model M");
+    if (!overwrite && is_occupied(out))
+        return fail_because(error, "%s is there already; pass --overwrite, or another --out", out);
+    if (!(job->model = anneal_model_open(common.model, &model, error)) ||
+        !anneal_model_save(job->model, out, &saving, error))
+        return false;
+    print_notice("saved in %s", out);
+    return true;
+}
+
+static int export(char **operands) {
+    (void)operands;
+    return run_job(write_model);
+}
+
+const Command export_command = {
+    "export",
+    "Write a model or an adapter for another tool",
+    .example = "anneal export --model my-adapter --format gguf --dtype fp16 --out tuned.gguf",
+    .groups = {model_flags, tokenizer_flags, flags},
+    .run = export,
+};

@@ -1,0 +1,16 @@
+/* Files from the Hugging Face Hub, through the cache and the variables that its own client uses. */
+#pragma once
+
+#include "base/file.h"
+
+/* "ORG/NAME" or "ORG/NAME@REVISION", where no such path exists. */
+bool hub_is_name(const char *source);
+
+typedef enum HubPart { HUB_TOKENIZER = 1, HUB_CONFIG = 2, HUB_WEIGHTS = 4 } HubPart;
+
+/* Fetches those parts of a model or an adapter that are missing, and gives their folder. */
+bool hub_fetch_model(Path *folder, const char *name, int parts, const anneal_listener *listener,
+                     anneal_error *error);
+
+bool hub_fetch_data(Path *path, const char *name, const char *file, const anneal_listener *listener,
+                    anneal_error *error);

@@ -1,0 +1,189 @@
+/* Single-file models: llama2.c's, and maderix/ANE's checkpoints. Both turn adjacent pairs of
+ * channels in RoPE, so the rows of their query and key weights are read in another order. */
+#include "formats/text/impostor.h"
+#include "model/model.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    LLAMA2C_MAGIC = 0x616b3432,
+    LLAMA2C_HEADER = 256,
+    MADERIX_MAGIC = 0x424c5a54,
+    MADERIX_HEADER = 96
+};
+
+typedef struct Cursor {
+    Model *model;
+    size_t at;
+    bool failed;
+} Cursor;
+
+static Config llama_of(const int32_t sizes[7], int32_t head_size, bool tied) {
+    Config c = {
+        FAMILY_LLAMA,     (size_t)llabs(sizes[5]), (size_t)sizes[0],      (size_t)sizes[1],
+        (size_t)sizes[2], (size_t)sizes[3],        (size_t)sizes[4],      (size_t)head_size,
+        (size_t)sizes[6], .norm_epsilon = 1e-5f,   .residual_scale = 1,   .rope = {.theta = 10000},
+        .tied = tied,     .bos_token = 1,          .stop_tokens = {2, 1}, .stop_token_count = 2};
+    c.head_size = c.head_size || !c.heads ? c.head_size : c.width / c.heads;
+    return c;
+}
+
+static bool read_header(Config *c, MappedFile file, int32_t words[MADERIX_HEADER / 4],
+                        anneal_error *error) {
+    const int32_t *w = words;
+    if (file.size < LLAMA2C_HEADER)
+        return fail(error, "it is too short");
+    memcpy(words, file.data, MADERIX_HEADER);
+    if (w[0] == MADERIX_MAGIC && w[1] != 4)
+        return fail(error,
+                    "it is a maderix/ANE checkpoint of version %" PRId32
+                    ", and only version 4 can be read%s",
+                    w[1],
+                    w[1] == 2
+                        ? ": version 2 was trained with no position signal, so no Llama equals it"
+                    : w[1] == 3 ? ": version 3 does not record whether it was trained with RoPE "
+                                  "and residual scaling"
+                                : "");
+    if (w[0] == LLAMA2C_MAGIC && w[1] != 1)
+        return fail(error,
+                    "it is a llama2.c model of version %" PRId32
+                    "; only the fp32 versions, 0 and 1, are read",
+                    w[1]);
+    *c = w[0] == MADERIX_MAGIC
+             ? llama_of((int32_t[]){w[6], w[7], w[4], w[8], w[21], w[5], w[9]}, w[22], true)
+         : w[0] == LLAMA2C_MAGIC ? llama_of(w + 2, 0, (w[9] & 0xff) != 0)
+                                 : llama_of(w, 0, w[5] > 0);
+    if (!config_check(c, error))
+        return fail_within(error, "it is no llama2.c model or maderix/ANE checkpoint");
+    c->residual_scale = w[0] == MADERIX_MAGIC ? config_deepnet_scale(c) : 1;
+    return true;
+}
+
+static const void *take(Cursor *c, size_t floats) {
+    size_t at = c->at;
+    c->at += floats * sizeof(float);
+    return c->at <= c->model->legacy.size ? c->model->legacy.data + at : NULL;
+}
+
+static void attach(Cursor *c, Parameter *p) {
+    SafeTensor *t = ARENA_NEW(&c->model->arena, SafeTensor, 1);
+    c->failed |= !t;
+    if (t)
+        *t = (SafeTensor){p->name, DTYPE_F32, .data = take(c, shape_count(p->shape)),
+                          .size = shape_count(p->shape) * sizeof(float)};
+    weight_of(p)->stored = t;
+    weight_of(p)->file = c->model->source;
+}
+
+const int llama2c_order[] = {ATTENTION_NORM, QUERY, KEY, VALUE, OUTPUT, FFN_NORM, GATE, DOWN, UP};
+
+/* Each kind is stored for all the layers together. */
+static void attach_kinds(Cursor *c, const int *parts, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        for (size_t layer = 0; layer < c->model->config.layers; layer++)
+            attach(c, layer_part(&c->model->layers[layer], parts[i]));
+}
+
+static void attach_llama2c(Cursor *c, bool has_magic) {
+    Model *m = c->model;
+    c->at = has_magic ? LLAMA2C_HEADER : 7 * sizeof(int32_t);
+    if (has_magic) {
+        attach_kinds(c, (int[]){ATTENTION_NORM, FFN_NORM}, 2);
+        attach(c, m->final_norm);
+        attach(c, m->embedding);
+        attach_kinds(c, (int[]){QUERY, KEY, VALUE, OUTPUT, GATE, DOWN, UP}, 7);
+    } else {
+        attach(c, m->embedding);
+        attach_kinds(c, llama2c_order, COUNT(llama2c_order));
+        attach(c, m->final_norm);
+        take(c, m->config.max_positions * m->config.head_size); /* RoPE's tables */
+    }
+    if (!m->config.tied)
+        attach(c, m->classifier);
+}
+
+static void attach_moments(Cursor *c, Parameter *p) {
+    weight_of(p)->moments = take(c, 2 * shape_count(p->shape));
+}
+
+static void attach_maderix(Cursor *c) {
+    static const int parts[] = {QUERY, KEY, VALUE,          OUTPUT,  GATE,
+                                DOWN,  UP,  ATTENTION_NORM, FFN_NORM};
+    Model *m = c->model;
+    c->at = MADERIX_HEADER;
+    for (const Layer *layer = m->layers; layer < m->layers + m->config.layers; layer++)
+        for (size_t i = 0; i < 2 * COUNT(parts); i++)
+            (i < COUNT(parts) ? attach
+                              : attach_moments)(c, layer_part(layer, parts[i % COUNT(parts)]));
+    for (Parameter *const *p = (Parameter *[]){m->final_norm, m->embedding, NULL}; *p; p++) {
+        attach(c, *p);
+        attach_moments(c, *p);
+    }
+}
+
+/* Where each of our channels is in the file. maderix/ANE gives query head h to KV head h mod KV. */
+static const uint32_t *channel_order(Cursor *c, size_t heads, size_t group, bool turned) {
+    size_t size = c->model->config.head_size;
+    uint32_t *order = ARENA_NEW(&c->model->arena, uint32_t, heads * size);
+    c->failed |= !order;
+    for (size_t i = 0; order && i < heads * size; i++) {
+        size_t head = i / size % group * (heads / group) + i / size / group, channel = i % size;
+        order[i] = (uint32_t)(head * size +
+                              (turned ? channel % (size / 2) * 2 + channel / (size / 2) : channel));
+    }
+    return order;
+}
+
+static void reorder(Cursor *c, bool interleaved_heads) {
+    const Config *config = &c->model->config;
+    size_t group = interleaved_heads ? config->heads / config->kv_heads : 1;
+    const uint32_t *queries = channel_order(c, config->heads, group, true),
+                   *keys = channel_order(c, config->kv_heads, 1, true),
+                   *outputs = channel_order(c, config->heads, group, false);
+    for (const Layer *layer = c->model->layers; layer < c->model->layers + config->layers;
+         layer++) {
+        weight_of(layer->linear[QUERY].weight)->row_order = queries;
+        weight_of(layer->linear[KEY].weight)->row_order = keys;
+        weight_of(layer->linear[OUTPUT].weight)->column_order = group > 1 ? outputs : NULL;
+    }
+}
+
+static bool attach_all(Model *model, const int32_t *words, anneal_error *error) {
+    Cursor c = {.model = model};
+    if (words[0] == MADERIX_MAGIC) {
+        attach_maderix(&c);
+        model->earlier_updates = words[20] > 0 ? (uint64_t)words[20] : 0;
+    } else {
+        attach_llama2c(&c, words[0] == LLAMA2C_MAGIC);
+    }
+    reorder(&c, words[0] == MADERIX_MAGIC);
+    return c.failed
+               ? fail_memory(error, "opening a model")
+               : c.at == model->legacy.size ||
+                     fail(error, "%s has %zu bytes, and its header calls for %zu: is it cut short?",
+                          model->source, model->legacy.size, c.at);
+}
+
+Model *legacy_open(const char *path, const ModelOptions *options, anneal_error *error) {
+    MappedFile file;
+    if (!file_map(&file, path, error))
+        return NULL;
+    Config config;
+    int32_t words[MADERIX_HEADER / 4];
+    Model *model =
+        refuse_impostor(file.data, file.size, path, error) &&
+                (read_header(&config, file, words, error) || fail_within(error, "%s", path))
+            ? model_create(&config, options->seed, error)
+            : NULL;
+    if (!model) {
+        file_unmap(&file);
+        return NULL;
+    }
+    model->legacy = file;
+    if (model_name(model, &model->source, path, error) &&
+        (options->scratch || attach_all(model, words, error)))
+        return model;
+    model_free(model);
+    return NULL;
+}

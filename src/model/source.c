@@ -1,0 +1,122 @@
+/* Works out what a model's name stands for. */
+#include "formats/hub/hub.h"
+#include "formats/text/impostor.h"
+#include "formats/tokenizer/tokenizer.h"
+#include "model/adapter.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static Model *open_preset(const Config *config, const char *name, const ModelOptions *options,
+                          anneal_error *error) {
+    if (path_exists(path_join(name, "config.json").text))
+        tell_warning(
+            &options->listener,
+            "%s means the preset, with random weights; for the folder of that name, write ./%s",
+            name, name);
+    Model *model = model_create(config, options->seed, error);
+    if (model)
+        model->tokenizer = config->vocabulary == 256 ? "bytes" : NULL;
+    return model;
+}
+
+/* llama2.c keeps a tokenizer beside its models, under one of two names. */
+static Model *open_file(const char *path, const ModelOptions *options, anneal_error *error) {
+    Model *model = legacy_open(path, options, error);
+    if (!model)
+        return NULL;
+    char name[32];
+    snprintf(name, sizeof name, "tok%zu.bin", model->config.vocabulary);
+    Path tokenizer = path_join(path_parent(path).text, name);
+    if (!path_exists(tokenizer.text))
+        tokenizer = path_join(path_parent(path).text, "tokenizer.bin");
+    if (!path_exists(tokenizer.text) ||
+        model_set_tokenizer(model, tokenizer.text, &options->listener, error))
+        return model;
+    model_free(model);
+    return NULL;
+}
+
+static bool find_only_model_file(Path *path, const char *folder) {
+    size_t count = 0;
+    DIR *entries = opendir(folder);
+    for (const struct dirent *entry; entries && (entry = readdir(entries));)
+        if (path_has_extension(entry->d_name, ".bin") && strncmp(entry->d_name, "tok", 3) != 0 &&
+            *entry->d_name != '.' && ++count)
+            *path = path_join(folder, entry->d_name);
+    if (entries)
+        closedir(entries);
+    return count == 1;
+}
+
+static Model *open_base(const char *source, const ModelOptions *options, bool for_adapter,
+                        anneal_error *error);
+
+static Model *open_adapted(const char *folder, const ModelOptions *given, anneal_error *error) {
+    ModelOptions options = *given;
+    Path base;
+    if (!adapter_read_base(&base, &options, folder, error))
+        return NULL;
+    Model *model = open_base(base.text, &options, true, error);
+    if (!model)
+        error_prefix(error, "the base model of %s", folder);
+    if (model && adapter_load(model, folder, error) &&
+        (!tokenizer_is_in(folder) || model_uses_bytes(model) ||
+         model_set_tokenizer(model, folder, &options.listener, error)))
+        return model;
+    model_free(model);
+    return NULL;
+}
+
+static Model *open_path(const char *path, const ModelOptions *options, bool for_adapter,
+                        anneal_error *error) {
+    Path file;
+    if (!path_exists(path)) {
+        fail(error,
+             "%s does not exist; a model is a Hugging Face folder or Hub name, a llama2.c .bin, or "
+             "a preset (%s)",
+             path, config_preset_names);
+        return NULL;
+    }
+    if (!path_is_directory(path) &&
+        (path_has_extension(path, ".safetensors") || path_has_extension(path, ".json") ||
+         path_has_extension(path, ".gguf"))) {
+        fail(error, "%s is a file; name a Hugging Face folder, with config.json and safetensors",
+             path);
+        return NULL;
+    }
+    if (!path_is_directory(path))
+        return open_file(path, options, error);
+    bool has_config = path_exists(path_join(path, "config.json").text);
+    if (!has_config && !for_adapter && path_exists(path_join(path, "adapter_config.json").text))
+        return open_adapted(path, options, error);
+    return !has_config && find_only_model_file(&file, path) ? open_file(file.text, options, error)
+                                                            : folder_open(path, options, error);
+}
+
+static Model *open_base(const char *source, const ModelOptions *options, bool for_adapter,
+                        anneal_error *error) {
+    Config config;
+    Path folder;
+    bool preset = config_preset(&config, source), remote = !preset && hub_is_name(source);
+    if (remote &&
+        !hub_fetch_model(&folder, source,
+                         HUB_TOKENIZER | HUB_CONFIG | (options->scratch ? 0 : HUB_WEIGHTS),
+                         &options->listener, error))
+        return NULL;
+    Model *model = preset ? open_preset(&config, source, options, error)
+                          : open_path(remote ? folder.text : source, options, for_adapter, error);
+    char *real = preset || remote ? NULL : realpath(source, NULL);
+    bool ok =
+        model && (model->base || model_name(model, &model->base, real ? real : source, error));
+    free(real);
+    if (ok)
+        return model;
+    model_free(model);
+    return NULL;
+}
+
+Model *model_open(const char *source, const ModelOptions *options, anneal_error *error) {
+    return open_base(source, options, false, error);
+}
