@@ -32,6 +32,14 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 add_library(anneal_objects OBJECT ${library_sources})
 target_include_directories(anneal_objects PUBLIC include src)
 target_compile_options(anneal_objects PRIVATE -Wconversion)
+
+# The demo's text also calibrates int8 activations.
+file(READ examples/fables.txt text HEX)
+string(REGEX REPLACE "(..)" "0x\\1," text ${text})
+file(CONFIGURE OUTPUT generated/calibration_text.h
+     CONTENT "static const unsigned char calibration_text[] = {${text}};\n")
+target_include_directories(anneal_objects PRIVATE ${PROJECT_BINARY_DIR}/generated)
+
 target_link_libraries(anneal_objects PUBLIC anneal_dependencies)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")

@@ -42,6 +42,14 @@ const Flag chat_flags[] = {
     {0},
 };
 
+const Flag quantize_flags[] = {
+    {"--quantize", "none|w8|w8a8", "int8 weights, or int8 weights and activations (default none)",
+     .text = &common.quantize},
+    {"--calibrate", "D", "Data that sets the scales of w8a8 (default: a built-in English text)",
+     .text = &common.calibrate},
+    {0},
+};
+
 const Flag shape_flags[] = {
     {"--seq", "N", "Tokens in a sequence (default 256)", .size = &common.seq, .positive = true},
     {"--batch", "N", "Sequences in a batch (default 1)", .size = &common.batch, .positive = true},
@@ -104,7 +112,22 @@ bool job_open_data(Job *job, anneal_data **data, const char *path, anneal_error 
            (*data = anneal_data_open(path, job->tokenizer, &options, error));
 }
 
+bool job_start_generator(Job *job, anneal_generator_options *options, anneal_error *error) {
+    const char *tokenizer = anneal_model_tokenizer(job->model);
+    if (!tokenizer)
+        return refuse(error, "the model has no tokenizer; name one with --tokenizer");
+    if (!job_open_tokenizer(job, tokenizer, error) ||
+        (common.calibrate && !job_open_data(job, &job->data, common.calibrate, error)))
+        return false;
+    options->seed = common.seed;
+    options->quantize = common.quantize;
+    options->calibration = job->data;
+    return (job->generator = anneal_generator_create(job->model, job->device, options, error)) !=
+           NULL;
+}
+
 void job_close(Job *job) {
+    anneal_generator_free(job->generator);
     anneal_data_free(job->data);
     anneal_data_free(job->validation);
     anneal_tokenizer_free(job->tokenizer);

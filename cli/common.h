@@ -5,7 +5,7 @@
 #include "output.h"
 
 typedef struct Common {
-    const char *model, *adapter, *tokenizer, *data, *train_on;
+    const char *model, *adapter, *tokenizer, *data, *train_on, *quantize, *calibrate;
     uint64_t chat_time;
     size_t seq, batch;
     uint64_t seed;
@@ -18,6 +18,7 @@ extern const Flag model_flags[];     /* --model, --adapter */
 extern const Flag tokenizer_flags[]; /* --tokenizer */
 extern const Flag data_flags[];      /* --data */
 extern const Flag chat_flags[];      /* --train-on, --chat-time */
+extern const Flag quantize_flags[];  /* --quantize, --calibrate */
 extern const Flag shape_flags[];     /* --seq, --batch */
 extern const Flag seed_flags[];      /* --seed */
 /* --device, --chip, --profile, --threads, --arithmetic, --sim-rules */
@@ -32,6 +33,7 @@ typedef struct Job {
     anneal_model *model;
     anneal_tokenizer *tokenizer;
     anneal_data *data, *validation;
+    anneal_generator *generator;
 } Job;
 
 /* Opens the model, and the device unless the job has one. */
@@ -39,6 +41,8 @@ bool job_open(Job *job, const char *model, const anneal_model_options *options,
               anneal_error *error);
 bool job_open_tokenizer(Job *job, const char *source, anneal_error *error); /* NULL opens none */
 bool job_open_data(Job *job, anneal_data **data, const char *path, anneal_error *error);
+/* Completes the options from the common flags. */
+bool job_start_generator(Job *job, anneal_generator_options *options, anneal_error *error);
 void job_close(Job *job);
 
 /* Gives the work a job, closes it, and returns the exit status. */

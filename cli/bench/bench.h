@@ -11,3 +11,7 @@ bool bench_dispatch(Job *job, anneal_error *error);
 bool bench_peak(Job *job, anneal_error *error);
 bool bench_sram(Job *job, anneal_error *error);
 bool bench_int8(Job *job, anneal_error *error);
+
+extern uint64_t bench_accum;
+bool bench_train(Job *job, anneal_error *error);
+bool bench_generate(Job *job, anneal_error *error);

@@ -2,6 +2,13 @@
 
 #include <string.h>
 
+uint64_t bench_accum = 10;
+
+static const Flag flags[] = {
+    {"--accum", "N", "Steps in an update (default 10)", .count = &bench_accum, .positive = true},
+    {0},
+};
+
 json_t *bench_record(const char *benchmark, const anneal_device *device) {
     const char *name = anneal_device_name(device);
     json_t *record = record_new("bench");
@@ -27,10 +34,9 @@ static int bench(char **operands) {
     static const struct {
         const char *name;
         bool (*run)(Job *, anneal_error *);
-    } benchmarks[] = {{"dispatch", bench_dispatch},
-                      {"peak", bench_peak},
-                      {"sram", bench_sram},
-                      {"int8", bench_int8}};
+    } benchmarks[] = {{"dispatch", bench_dispatch}, {"peak", bench_peak},
+                      {"sram", bench_sram},         {"int8", bench_int8},
+                      {"train", bench_train},       {"generate", bench_generate}};
     for (size_t i = 0; i < COUNT(benchmarks); i++)
         if (strcmp(operands[0], benchmarks[i].name) == 0)
             return run_job(benchmarks[i].run);
@@ -39,13 +45,14 @@ static int bench(char **operands) {
 
 const Command bench_command = {
     "bench",
-    "Time the engine",
-    "dispatch|peak|sram|int8",
+    "Time the engine, training or generation",
+    "dispatch|peak|sram|int8|train|generate",
     1,
     1,
-    .description = "Each checks its answer before it gives a time. On sim they run small shapes, "
-                   "and the figures\nare not an engine's.",
-    .example = "anneal bench peak",
-    .groups = {device_flags},
+    .description = "The first four time the engine, and check its answer first. train and generate "
+                   "time --model\n(default stories110m) on each device that is present. Figures "
+                   "from sim are not an engine's.",
+    .example = "anneal bench train --batch 4",
+    .groups = {device_flags, model_flags, shape_flags, flags, quantize_flags},
     .run = bench,
 };

@@ -23,7 +23,11 @@ static bool score_data(Job *job, anneal_error *error) {
         return refuse(error, "eval needs --data D");
     if (!job_open(job, common.model, &model, error) ||
         !job_open_data(job, &job->validation, common.data, error) ||
-        !anneal_evaluate(job->model, job->device, job->validation, &options, &score, error))
+        (common.calibrate && !job_open_data(job, &job->data, common.calibrate, error)))
+        return false;
+    options.quantize = common.quantize;
+    options.calibration = job->data;
+    if (!anneal_evaluate(job->model, job->device, job->validation, &options, &score, error))
         return false;
     const char *device = anneal_device_name(job->device);
     clear_status();
@@ -50,7 +54,7 @@ const Command eval_command = {
         "A token stream is cut into consecutive windows of --seq targets, so each token "
         "but the first is\npredicted once. Of a folder with valid.jsonl, that file is scored.",
     .example = "anneal eval --model runs/first --data held-out.txt",
-    .groups = {model_flags, data_flags, tokenizer_flags, chat_flags, shape_flags, seed_flags,
-               device_flags, flags},
+    .groups = {model_flags, data_flags, tokenizer_flags, chat_flags, quantize_flags, shape_flags,
+               seed_flags, device_flags, flags},
     .run = eval,
 };

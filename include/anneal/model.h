@@ -37,6 +37,7 @@ ANNEAL_API bool anneal_model_is_preset(const char *source);
 /* What to give anneal_tokenizer_open for this model's text; NULL if it has no tokenizer. */
 ANNEAL_API const char *anneal_model_tokenizer(const anneal_model *model);
 
+ANNEAL_API size_t anneal_model_vocabulary(const anneal_model *model);
 ANNEAL_API bool anneal_model_has_adapter(const anneal_model *model);
 
 typedef struct anneal_save_options {

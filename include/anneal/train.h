@@ -27,6 +27,8 @@ typedef struct anneal_train_options {
     bool recompute;     /* keep fewer activations, and work them out again going backward */
     bool packed;        /* for a plan, which sees no data: assume rows that share sequences */
     double epochs;      /* above 0, this sets the steps */
+    const char *quantize; /* these two as in anneal_generator_options; only for anneal_evaluate */
+    const anneal_data *calibration;
 } anneal_train_options;
 
 #define ANNEAL_TRAIN_OPTIONS                                                                       \
@@ -46,8 +48,9 @@ typedef struct anneal_train_options {
 
 typedef struct anneal_trainer anneal_trainer;
 
-/* Checks that the job fits, loads the weights, and compiles and tests the engine's programs.
- * Borrows all three handles, and changes the model's weights. A model has one trainer at a time. */
+/* Keeps a Mac awake while it lives. Checks that the job fits, loads the weights, and compiles and
+ * tests the engine's programs. Borrows all three handles, and changes the model's weights. A model
+ * has one trainer at a time. */
 ANNEAL_API anneal_trainer *anneal_trainer_create(anneal_model *model, anneal_device *device,
                                                  const anneal_data *data,
                                                  const anneal_train_options *options,
@@ -109,7 +112,8 @@ typedef struct anneal_report {
 
 ANNEAL_API const anneal_report *anneal_trainer_report(anneal_trainer *trainer);
 
-/* Scores data without a trainer. Of the options it reads seq, batch and pipeline. */
+/* Scores data without a trainer. Of the options it reads seq, batch, pipeline, quantize and
+ * calibration. */
 ANNEAL_API bool anneal_evaluate(anneal_model *model, anneal_device *device, const anneal_data *data,
                                 const anneal_train_options *options, anneal_score *score,
                                 anneal_error *error);

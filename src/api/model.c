@@ -78,6 +78,10 @@ bool anneal_model_save(anneal_model *model, const char *path, const anneal_save_
                : adapter_save(m, path, format == PEFT ? ADAPTER_PEFT : ADAPTER_MLX, error);
 }
 
+size_t anneal_model_vocabulary(const anneal_model *model) {
+    return model->model->config.vocabulary;
+}
+
 bool anneal_model_has_adapter(const anneal_model *model) {
     return model->model->lora_rank > 0;
 }

@@ -1,7 +1,9 @@
 #include "api/handles.h"
 
+#include "apple/power.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "generate/precision.h"
 #include "train/checkpoint.h"
 
 #include <stdio.h>
@@ -9,6 +11,7 @@
 struct anneal_trainer {
     Trainer trainer;
     anneal_model *model;
+    uint32_t awake;
 };
 
 anneal_trainer *anneal_trainer_create(anneal_model *model, anneal_device *device,
@@ -23,6 +26,7 @@ anneal_trainer *anneal_trainer_create(anneal_model *model, anneal_device *device
         return NULL;
     trainer->model = model;
     model->has_trainer = true;
+    trainer->awake = stay_awake(&device->runtime.listener);
     if (trainer_start(&trainer->trainer, model->model, &device->runtime, &data->corpus, &options,
                       error))
         return trainer;
@@ -34,6 +38,7 @@ void anneal_trainer_free(anneal_trainer *trainer) {
     if (!trainer)
         return;
     trainer_free(&trainer->trainer);
+    allow_sleep(trainer->awake);
     model_set_trainable(trainer->model->model, false);
     trainer->model->has_trainer = false;
     free(trainer);
@@ -80,14 +85,20 @@ bool anneal_evaluate(anneal_model *model, anneal_device *device, const anneal_da
         !pass_options_from(&shape, &options, false, data->corpus.rows != NULL, error))
         return false;
     Runtime *runtime = &device->runtime;
-    Pass *pass = pass_create(runtime, model->model, &shape, error);
+    Precision precision = {0};
     bool ok =
-        pass &&
-        score_corpus(pass, &shape, model->model, &data->corpus, &runtime->listener, NULL, error) &&
-        memory_check(pass_cost(pass)->memory_bytes, "evaluating this model",
-                     "try a smaller model, --batch or --seq", error) &&
+        memory_check(model_weight_bytes(model->model), "this model", "try a smaller one", error) &&
         model_load_weights(model->model, error) &&
-        score_corpus(pass, &shape, model->model, &data->corpus, &runtime->listener, score, error);
+        precision_apply(&precision, options.quantize, model->model, runtime,
+                        options.calibration ? &options.calibration->corpus : NULL, error);
+    shape.steps = precision.steps;
+    Pass *pass = ok ? pass_create(runtime, model->model, &shape, error) : NULL;
+    ok = pass &&
+         score_corpus(pass, &shape, model->model, &data->corpus, &runtime->listener, NULL, error) &&
+         memory_check(pass_cost(pass)->memory_bytes, "evaluating this model",
+                      "try a smaller model, --batch or --seq", error) &&
+         score_corpus(pass, &shape, model->model, &data->corpus, &runtime->listener, score, error);
     pass_free(pass);
+    precision_free(&precision);
     return ok;
 }

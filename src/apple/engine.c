@@ -227,7 +227,7 @@ Device *apple_engine_open(const anneal_listener *listener, anneal_error *error) 
     }
     Device device = {&ops, system_root() ? "stand-in" : "ane", .counts.compiles = process_compiles};
     anneal_error why;
-    bool loaded = system_load(&why);
+    bool loaded = system_load(SYSTEM_ENGINE, &why);
     if (!identify(&device, &why) || !loaded || !check_engine(&why)) {
         fail_engine(error,
                     "the Neural Engine cannot be used (%s, %s, %s): %.700s. See `anneal doctor`, "

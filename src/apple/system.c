@@ -11,6 +11,7 @@
     { #name, offsetof(System, name) }
 
 typedef struct Library {
+    SystemPart part;
     const char *path;
     struct {
         const char *name;
@@ -19,27 +20,42 @@ typedef struct Library {
 } Library;
 
 static const Library libraries[] = {
-    {"/usr/lib/libSystem.B.dylib", {SYMBOL(sysctlbyname), SYMBOL(usleep)}},
-    {"/usr/lib/libobjc.A.dylib",
+    {SYSTEM_BASE, "/usr/lib/libSystem.B.dylib", {SYMBOL(sysctlbyname), SYMBOL(usleep)}},
+    {SYSTEM_BASE,
+     "/usr/lib/libobjc.A.dylib",
      {SYMBOL(objc_getClass), SYMBOL(sel_registerName), SYMBOL(sel_getName), SYMBOL(objc_msgSend),
       SYMBOL(objc_retain), SYMBOL(objc_release), SYMBOL(objc_autoreleasePoolPush),
       SYMBOL(objc_autoreleasePoolPop), SYMBOL(objc_autorelease), SYMBOL(object_getClass),
       SYMBOL(class_getInstanceMethod), SYMBOL(class_copyMethodList), SYMBOL(method_getName),
       SYMBOL(method_getTypeEncoding)}},
-    {FRAMEWORK("CoreFoundation"),
+    {SYSTEM_BASE,
+     FRAMEWORK("CoreFoundation"),
      {SYMBOL(CFStringCreateWithCString), SYMBOL(CFDataCreate), SYMBOL(CFNumberCreate),
       SYMBOL(CFArrayCreate), SYMBOL(CFDictionaryCreate), SYMBOL(CFRelease),
-      SYMBOL(kCFTypeArrayCallBacks), SYMBOL(kCFTypeDictionaryKeyCallBacks),
-      SYMBOL(kCFTypeDictionaryValueCallBacks)}},
-    {FRAMEWORK("Foundation"), {SYMBOL(NSTemporaryDirectory)}},
-    {FRAMEWORK("IOSurface"),
+      SYMBOL(CFDictionaryCreateMutableCopy), SYMBOL(kCFTypeArrayCallBacks),
+      SYMBOL(kCFTypeDictionaryKeyCallBacks), SYMBOL(kCFTypeDictionaryValueCallBacks)}},
+    {SYSTEM_BASE, FRAMEWORK("Foundation"), {SYMBOL(NSTemporaryDirectory)}},
+    {SYSTEM_BASE,
+     FRAMEWORK("IOSurface"),
      {SYMBOL(IOSurfaceCreate), SYMBOL(IOSurfaceLock), SYMBOL(IOSurfaceUnlock),
       SYMBOL(IOSurfaceGetBaseAddress), SYMBOL(IOSurfaceGetAllocSize)}},
-    {.path = "/System/Library/PrivateFrameworks/AppleNeuralEngine.framework/AppleNeuralEngine"},
+    {SYSTEM_ENGINE,
+     .path = "/System/Library/PrivateFrameworks/AppleNeuralEngine.framework/AppleNeuralEngine"},
+    {SYSTEM_METAL, .path = FRAMEWORK("CoreGraphics")}, /* without it, a command may get no GPU */
+    {SYSTEM_METAL, FRAMEWORK("Metal"), {SYMBOL(MTLCreateSystemDefaultDevice)}},
+    {SYSTEM_METAL, .path = FRAMEWORK("MetalPerformanceShaders")},
+    {SYSTEM_ENERGY,
+     "/usr/lib/libIOReport.dylib",
+     {SYMBOL(IOReportCopyAllChannels), SYMBOL(IOReportCreateSubscription),
+      SYMBOL(IOReportCreateSamples), SYMBOL(IOReportCreateSamplesDelta),
+      SYMBOL(IOReportChannelGetGroup), SYMBOL(IOReportChannelGetChannelName),
+      SYMBOL(IOReportChannelGetUnitLabel), SYMBOL(IOReportSimpleGetIntegerValue)}},
+    {SYSTEM_SLEEP,
+     FRAMEWORK("IOKit"),
+     {SYMBOL(IOPMAssertionCreateWithName), SYMBOL(IOPMAssertionRelease)}},
 };
 
 System apple;
-static anneal_error load_error;
 
 const char *system_root(void) {
     const char *root = getenv("ANNEAL_SYSTEM_ROOT");
@@ -62,16 +78,17 @@ static bool load_library(const Library *library, anneal_error *error) {
     return true;
 }
 
-static void load_all(void) {
+bool system_load(SystemPart part, anneal_error *error) {
+    static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+    static bool loaded[COUNT(libraries)];
+    bool ok = true;
+    pthread_mutex_lock(&loading);
     apple.is_stand_in = system_root() != NULL;
-    for (size_t i = 0; i < COUNT(libraries) && load_library(&libraries[i], &load_error);)
-        i++;
-}
-
-bool system_load(anneal_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_all);
-    return load_error.code == ANNEAL_OK || fail_engine(error, "%s", load_error.message);
+    for (size_t i = 0; ok && i < COUNT(libraries); i++)
+        if (!loaded[i] && (libraries[i].part == part || libraries[i].part == SYSTEM_BASE))
+            ok = loaded[i] = load_library(&libraries[i], error);
+    pthread_mutex_unlock(&loading);
+    return ok;
 }
 
 void system_text(const char *sysctl_name, char *text, size_t size) {

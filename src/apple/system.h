@@ -43,18 +43,40 @@ typedef struct System {
     void *(*IOSurfaceGetBaseAddress)(Id surface);
     size_t (*IOSurfaceGetAllocSize)(Id surface);
 
+    Id (*MTLCreateSystemDefaultDevice)(void);
+
+    Id (*CFDictionaryCreateMutableCopy)(void *allocator, long capacity, Id dictionary);
+    Id (*IOReportCopyAllChannels)(uint64_t, uint64_t);
+    Id (*IOReportCreateSubscription)(void *, Id channels, Id *subscribed, uint64_t, Id);
+    Id (*IOReportCreateSamples)(Id subscription, Id channels, Id);
+    Id (*IOReportCreateSamplesDelta)(Id first, Id second, Id);
+    Id (*IOReportChannelGetGroup)(Id item);
+    Id (*IOReportChannelGetChannelName)(Id item);
+    Id (*IOReportChannelGetUnitLabel)(Id item);
+    int64_t (*IOReportSimpleGetIntegerValue)(Id item, int32_t);
+    int (*IOPMAssertionCreateWithName)(Id kind, uint32_t level, Id reason, uint32_t *assertion);
+    int (*IOPMAssertionRelease)(uint32_t assertion);
+
     int (*sysctlbyname)(const char *name, void *value, size_t *size, void *set, size_t set_size);
     int (*usleep)(unsigned microseconds);
 } System;
 
-/* Filled once system_load has succeeded. */
+/* Filled as its parts are loaded. */
 extern System apple;
 
 /* ANNEAL_SYSTEM_ROOT, or NULL. */
 const char *system_root(void);
 
-/* Opens the libraries, the Neural Engine's among them, once for the process. */
-bool system_load(anneal_error *error);
+typedef enum SystemPart {
+    SYSTEM_BASE,
+    SYSTEM_ENGINE,
+    SYSTEM_METAL,
+    SYSTEM_ENERGY,
+    SYSTEM_SLEEP
+} SystemPart;
+
+/* Opens a part's libraries, and the base's, once for the process. */
+bool system_load(SystemPart part, anneal_error *error);
 
 /* "unknown" if the system does not say. */
 void system_text(const char *sysctl_name, char *text, size_t size);

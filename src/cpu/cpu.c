@@ -18,7 +18,7 @@ static void run_embed(const Run *run) {
             kernels()->widen(rows + t * channels,
                              (char *)table.data +
                                  (size_t)ids[first + t] * channels * dtype_size(table.dtype),
-                             table.dtype, channels);
+                             table.dtype, channels, 1);
         for (size_t c = 0; c < channels; c++)
             for (size_t t = 0; t < count; t++)
                 y[c * tokens + first + t] = rows[t * channels + c];
@@ -41,7 +41,8 @@ static void run_embed_dw(const Run *run) {
 static Operand operand_of(const Run *run, size_t index, bool transposed) {
     const Value *value = run->node->input[index];
     Storage storage = run->frame->storage[value->index];
-    return (Operand){storage.data, storage.dtype, axis_length(value->shape.cols), transposed};
+    return (Operand){storage.data, storage.dtype, axis_length(value->shape.cols), transposed,
+                     storage.scales};
 }
 
 static void run_linear(const Run *run) {
@@ -125,6 +126,18 @@ static void run_add(const Run *run) {
                          run_input(run, 1), run_rows(run) * run_tokens(run));
 }
 
+static void run_quantize(const Run *run) {
+    const float *x = run_input(run, 0), step = run->node->number, rounder = 0x1.8p23f;
+    float *y = run_output(run, 0);
+    size_t count = run_rows(run) * run_tokens(run);
+    if (step == 0 && y != x)
+        memcpy(y, x, count * sizeof *y);
+    for (size_t i = 0; step != 0 && i < count; i++) {
+        float level = x[i] / step + rounder - rounder;
+        y[i] = step * (level < -128 ? -128 : level > 127 ? 127 : level);
+    }
+}
+
 void cpu_run(Pool *pool, Frame *frame, const Node *node) {
     static void (*const runners[OP_COUNT])(const Run *) = {
         [OP_EMBED] = run_embed,
@@ -147,6 +160,7 @@ void cpu_run(Pool *pool, Frame *frame, const Node *node) {
         [OP_TILE_LOSS] = run_tile_loss,
         [OP_TILE_LOSS_DX] = run_tile_loss_dx,
         [OP_CROSS_ENTROPY] = run_cross_entropy,
+        [OP_QUANTIZE] = run_quantize,
     };
     runners[node->op](&(Run){pool, frame, node});
 }

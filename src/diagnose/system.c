@@ -11,7 +11,7 @@ void lab_describe_system(const Lab *lab) {
                                            {"macOS", "kern.osproductversion"},
                                            {"build", "kern.osversion"}};
     static const char *const engine_facts[] = {"aneSubType", "aneArchitectureType"};
-    bool loaded = system_load(NULL);
+    bool loaded = system_load(SYSTEM_ENGINE, NULL);
     char text[200];
     for (size_t i = 0; i < COUNT(facts); i++) {
         system_text(facts[i][1], text, sizeof text);
@@ -46,6 +46,6 @@ static void report_method(void *lab, const char *class_name, const char *method,
 }
 
 void lab_list_methods(const Lab *lab) {
-    if (system_load(NULL))
+    if (system_load(SYSTEM_ENGINE, NULL))
         private_api_list(report_method, (void *)lab);
 }

@@ -27,7 +27,8 @@ static bool copy(Flight *f, Pool *pool, const Piece *piece, bool sending) {
     if (!memory)
         return false;
     float scale = value->is_gradient ? f->scale : 1;
-    Storage host = f->frame->storage[value->index];
+    Storage host =
+        value->kind == VALUE_PARAMETER ? parameter_rows(value, 0) : f->frame->storage[value->index];
     float peak = sending
                      ? piece_write(pool, piece, &program->inputs[piece->port], memory, host, scale)
                      : piece_read(pool, piece, &program->outputs[piece->port], memory, host.data,

@@ -11,6 +11,7 @@ typedef struct Style {
     bool portable;
     bool bake;            /* all parameters are constants */
     size_t frozen_layers; /* in this many layers, the frozen ones are */
+    bool int8;            /* baked weights that have int8 values use them */
 } Style;
 
 static inline bool style_bakes(Style style, Scope scope, const Value *parameter) {

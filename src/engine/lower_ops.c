@@ -37,6 +37,27 @@ static void fill_transposed(const void *context, void *zeroed, Dims dims) {
     }
 }
 
+static void fill_quantized(const void *context, void *zeroed, Dims dims) {
+    const Value *value = context;
+    Axis rows = value->shape.rows, cols = value->shape.cols;
+    const int8_t *from = parameter_storage(value).data;
+    for (size_t run = 0; run < axis_length(rows) * cols.groups; run++)
+        memcpy((int8_t *)zeroed + padded_index(rows, run / cols.groups) * dims.size[1] +
+                   run % cols.groups * padded_size(cols),
+               from + run * cols.size, cols.size);
+}
+
+/* Padding's scale is 1, since MIL wants scales above 0. */
+static void fill_scales(const void *context, void *zeroed, Dims dims) {
+    const Value *value = context;
+    uint16_t *scales = zeroed;
+    for (size_t row = 0; row < dims.size[0]; row++)
+        scales[row] = f16_from_float(1);
+    for (size_t row = 0; row < axis_length(value->shape.rows); row++)
+        scales[padded_index(value->shape.rows, row)] =
+            f16_from_float(parameter_storage(value).scales[row]);
+}
+
 Tensor lower_baked(Lowering *l, const Value *value, bool transposed) {
     const Parameter *p = value->parameter;
     size_t rows = padded_length(value->shape.rows), cols = padded_length(value->shape.cols);
@@ -45,6 +66,13 @@ Tensor lower_baked(Lowering *l, const Value *value, bool transposed) {
                              : DIMS(rows, cols, 1, 1);
     uint64_t identity = hash_bytes(p->name, strlen(p->name), 2 * value->first_row + transposed);
     l->lowered->baked = true;
+    if (l->style.int8 && value->is_quantized) {
+        Tensor levels =
+            mil_constant(l->mil, DTYPE_I8, dims, (Constant){fill_quantized, value, identity});
+        return mil_dequantized(l->mil, levels,
+                               mil_constant(l->mil, DTYPE_F16, (Dims){1, {rows}},
+                                            (Constant){fill_scales, value, identity}));
+    }
     return mil_constant(l->mil, DTYPE_F16, dims,
                         (Constant){transposed ? fill_transposed : fill_as_stored, value, identity});
 }
@@ -89,6 +117,13 @@ static void lower_linear(Lowering *l, const Node *node) {
         y = mil_binary(l->mil, "add", mil_reshape(l->mil, y, addend.dims), addend);
     }
     lower_define(l, node->output[0], y);
+}
+
+static void lower_quantize(Lowering *l, const Node *node) {
+    Tensor x = lower_value(l, node->input[0]);
+    float step = node->number;
+    lower_define(l, node->output[0],
+                 step == 0 ? x : mil_dequantize(l->mil, mil_quantize(l->mil, x, step), step));
 }
 
 static void lower_bias(Lowering *l, const Node *node) {
@@ -155,6 +190,7 @@ void lower_node(Lowering *l, const Node *node) {
         [OP_SWIGLU] = lower_swiglu,
         [OP_SWIGLU_DX] = lower_swiglu,
         [OP_SOFTMAX] = lower_softmax,
+        [OP_QUANTIZE] = lower_quantize,
     };
     assert(lowerings[node->op]);
     lowerings[node->op](l, node);

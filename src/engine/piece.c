@@ -111,7 +111,8 @@ float piece_write(Pool *pool, const Piece *piece, const Port *port, void *surfac
 
 float piece_read(Pool *pool, const Piece *piece, const Port *port, void *surface, float *to,
                  float scale, bool accumulate) {
-    Copy copy = {piece, port, surface, {to, DTYPE_F32}, scale, true, .accumulate = accumulate};
+    Copy copy = {
+        piece, port, surface, {to, DTYPE_F32, NULL}, scale, true, .accumulate = accumulate};
     return copy_piece(pool, &copy);
 }
 

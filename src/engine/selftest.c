@@ -47,11 +47,12 @@ static bool is_sent(const Lowered *lowered, const Value *value) {
 static bool provide(Trial *t, const Value *value, bool is_input) {
     Storage *storage = &t->frame.storage[value->index];
     if (value->kind == VALUE_CONSTANT) {
-        *storage = (Storage){value->constant, DTYPE_F32};
+        *storage = (Storage){value->constant, DTYPE_F32, NULL};
     } else if (value->kind == VALUE_PARAMETER && !is_sent(t->lowered, value)) {
-        *storage = parameter_rows(value, 0);
+        *storage = parameter_storage(value);
     } else {
-        *storage = (Storage){ARENA_NEW(&t->arena, float, shape_count(value->shape)), DTYPE_F32};
+        *storage =
+            (Storage){ARENA_NEW(&t->arena, float, shape_count(value->shape)), DTYPE_F32, NULL};
         if (storage->data && is_input)
             fill_input(t, value, storage->data);
     }
@@ -86,6 +87,25 @@ static double sum_of_squares(const float *values, size_t count) {
     return sum;
 }
 
+/* Below about 0.001, fp16's own floor is the error. */
+static double deviation_of(double squared_error, double squared_size, size_t count) {
+    double deviation = sqrt(squared_error / (squared_size + 1e-6 * (double)count));
+    return isnan(deviation) ? INFINITY : deviation;
+}
+
+static bool judge(double deviation, anneal_error *error) {
+    return deviation <= MAX_DEVIATION ||
+           fail_engine(error, "its answer is wrong: it differs from the host's by %.3g%%",
+                       100 * deviation);
+}
+
+bool selftest_compare(float *got, const float *wanted, size_t count, anneal_error *error) {
+    for (size_t i = 0; i < count; i++)
+        got[i] -= wanted[i];
+    return judge(deviation_of(sum_of_squares(got, count), sum_of_squares(wanted, count), count),
+                 error);
+}
+
 static bool compare_output(Trial *t, const Piece *piece, double *deviation, anneal_error *error) {
     float *wanted = frame_data(&t->frame, piece->value);
     size_t count = shape_count(piece->value->shape);
@@ -94,9 +114,7 @@ static bool compare_output(Trial *t, const Piece *piece, double *deviation, anne
     if (!surface)
         return false;
     piece_read(t->pool, piece, &t->call.program->outputs[piece->port], surface, wanted, -1, true);
-    /* Below about 0.001, fp16's own floor is the error. */
-    double own = sqrt(sum_of_squares(wanted, count) / (size + 1e-6 * (double)count));
-    *deviation = isnan(own) ? INFINITY : fmax(*deviation, own);
+    *deviation = fmax(*deviation, deviation_of(sum_of_squares(wanted, count), size, count));
     return call_unlock(&t->call, true, piece->port, error);
 }
 
@@ -113,7 +131,5 @@ bool selftest(Device *device, Pool *pool, const Graph *graph, const PlanStep *st
         ok = compare_output(&t, &lowered->outputs[i], deviation, error);
     call_close(&t.call);
     arena_free(&t.arena);
-    return ok && (*deviation <= MAX_DEVIATION ||
-                  fail_engine(error, "its answer is wrong: it differs from the host's by %.3g%%",
-                              100 * *deviation));
+    return ok && judge(*deviation, error);
 }

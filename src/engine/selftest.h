@@ -8,3 +8,6 @@
  * the real ones, and must be in memory. */
 bool selftest(Device *device, Pool *pool, const Graph *graph, const PlanStep *step,
               const Lowered *lowered, Program *program, double *deviation, anneal_error *error);
+
+/* The same verdict on any answer. It overwrites `got`. */
+bool selftest_compare(float *got, const float *wanted, size_t count, anneal_error *error);

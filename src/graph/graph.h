@@ -29,7 +29,8 @@ typedef struct Value {
     float *constant;
     bool needs_gradient; /* it depends on a trainable parameter */
     bool is_gradient;
-    bool overwrites; /* of a parameter's gradient: no earlier node wrote these rows */
+    bool is_quantized; /* a parameter whose int8 values are meant */
+    bool overwrites;   /* of a parameter's gradient: no earlier node wrote these rows */
 } Value;
 
 typedef enum Part { PART_EMBEDDING, PART_ATTENTION, PART_FFN, PART_CLASSIFIER, PART_LOSS } Part;
@@ -67,6 +68,9 @@ typedef enum OpKind {
     OP_TILE_LOSS,
     OP_TILE_LOSS_DX,
     OP_CROSS_ENTROPY,
+    OP_QUANTIZE,
+    OP_CACHED_ATTENTION,
+    OP_LOGITS,
     OP_COUNT
 } OpKind;
 
@@ -76,7 +80,7 @@ struct Node {
     OpKind op;
     Value *input[MAX_INPUTS]; /* optional ones are NULL */
     float number;             /* an epsilon, a factor or a direction */
-    size_t first_row;         /* of the vocabulary, for a tile of logits */
+    size_t first_row; /* of the vocabulary, for a tile of logits; the site, for OP_QUANTIZE */
     Value *output[MAX_OUTPUTS];
     Scope scope;
 };

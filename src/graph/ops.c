@@ -199,6 +199,18 @@ static void cross_entropy_gradient(Graph *g, const Node *node, Value *dy, Value 
     dx[0] = node->input[0];
 }
 
+Value *quantize(Graph *g, Value *x, float step, size_t site) {
+    return graph_apply(g, (Node){OP_QUANTIZE, {x}, step, .first_row = site});
+}
+
+Value *cached_attention(Graph *g, Value *q, Value *k, Value *v) {
+    return graph_apply(g, (Node){OP_CACHED_ATTENTION, .input = {q, k, v}});
+}
+
+void output_logits(Graph *g, Value *logits, size_t first_row) {
+    graph_add(g, (Node){OP_LOGITS, {logits}, .first_row = first_row});
+}
+
 const Op ops[OP_COUNT] = {
     [OP_EMBED] = {"embed", embed_shape, .gradient = embed_gradient},
     [OP_EMBED_DW] = {"embed_dw", .shape = shape_of_first},
@@ -220,4 +232,7 @@ const Op ops[OP_COUNT] = {
     [OP_TILE_LOSS] = {"tile_loss", tally_shape, .gradient = tile_loss_gradient},
     [OP_TILE_LOSS_DX] = {"tile_loss_dx", shape_of_first, .in_place = true},
     [OP_CROSS_ENTROPY] = {"cross_entropy", scalar_shape, .gradient = cross_entropy_gradient},
+    [OP_QUANTIZE] = {"quantize", shape_of_first, .in_place = true},
+    [OP_CACHED_ATTENTION] = {"cached_attention", .shape = attention_shape},
+    [OP_LOGITS] = {"logits", .shape = scalar_shape},
 };

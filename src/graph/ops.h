@@ -30,3 +30,10 @@ Value *tile_loss(Graph *g, Value *logits, Value *softmax, size_t first_row, Valu
                  Value *tally);
 /* The sum over the targets. */
 Value *cross_entropy(Graph *g, Value *tally, Value *targets);
+
+/* For inference. Rounds to int8 multiples of `step`; a step of 0 changes nothing. */
+Value *quantize(Graph *g, Value *x, float step, size_t site);
+
+/* Whoever runs the graph does these two: attention to a cache, and taking a tile of logits. */
+Value *cached_attention(Graph *g, Value *q, Value *k, Value *v);
+void output_logits(Graph *g, Value *logits, size_t first_row);

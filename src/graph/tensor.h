@@ -39,7 +39,9 @@ typedef struct Parameter {
     Shape shape;
     bool is_vector; /* a gain or a bias: one dimension in files, and no weight decay */
     bool trainable;
-    DType dtype;     /* F32 if trainable or a vector; otherwise F16 and BF16 too */
-    void *data;      /* read-only unless trainable */
-    float *gradient; /* if trainable; the trainer owns it */
+    DType dtype;       /* F32 if trainable or a vector; otherwise F16 and BF16 too */
+    void *data;        /* read-only unless trainable */
+    int8_t *quantized; /* for inference, or NULL */
+    float *scales;     /* of its rows */
+    float *gradient;   /* if trainable; the trainer owns it */
 } Parameter;

@@ -25,5 +25,13 @@ INLINE Halves to_halves(Vec x) {
     return (Halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
 }
 
+INLINE Ints extend_halves(Halves x) {
+    return (Ints)_mm256_cvtepu16_epi32((__m128i)x);
+}
+
+INLINE Ints extend_bytes(const int8_t *from) {
+    return (Ints)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+}
+
 #include "kernels/generic/table.h"
 #endif

@@ -25,5 +25,13 @@ INLINE Halves to_halves(Vec x) {
     return (Halves)_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
 }
 
+INLINE Ints extend_halves(Halves x) {
+    return (Ints)_mm512_cvtepu16_epi32((__m256i)x);
+}
+
+INLINE Ints extend_bytes(const int8_t *from) {
+    return (Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
+}
+
 #include "kernels/generic/table.h"
 #endif

@@ -11,9 +11,10 @@
 
 typedef struct Operand {
     const void *data;
-    DType dtype;     /* `a` may be F32, F16 or BF16; `b` is F32 */
-    size_t stride;   /* elements between stored rows */
-    bool transposed; /* the product uses the transpose of what is stored */
+    DType dtype;         /* `a` may be F32, F16, BF16, or I8 unless transposed; `b` is F32 */
+    size_t stride;       /* elements between stored rows */
+    bool transposed;     /* the product uses the transpose of what is stored */
+    const float *scales; /* of each row of I8 */
 } Operand;
 
 static inline const void *operand_at(const Operand *operand, size_t row, size_t col) {
@@ -51,6 +52,17 @@ static inline size_t attention_max_length(size_t head_size) {
     return ((size_t)1 << 21) / round_up(head_size, 64);
 }
 
+/* Attention of `tokens` new queries to the keys and values that are stored, theirs included. q and
+ * y are [heads * head_size, columns]. A stored head is padded to a multiple of 32 with zeros. */
+typedef struct Recall {
+    size_t heads, kv_heads, head_size, head_stride, row_stride;
+    size_t position, tokens, columns;
+    DType dtype; /* F32 or F16 */
+    const void *keys, *values;
+    const float *q;
+    float *y;
+} Recall;
+
 /* One update as torch.optim.AdamW makes it, of the gradient times `gradient_scale`. */
 typedef struct AdamW {
     double rate, beta1, beta2, epsilon, weight_decay;
@@ -63,6 +75,10 @@ typedef struct Kernels {
 
     /* Callers use matmul(), which knows whether this or BLAS is faster. */
     void (*product)(Pool *, const Product *);
+
+    /* For n = 1, with a as stored and b dense. */
+    void (*product_by_vector)(Pool *, const Product *);
+    void (*recall)(Pool *, const Recall *);
 
     void (*rmsnorm)(Pool *, Norm, float *y, const float *gain, const float *x);
     void (*rmsnorm_dx)(Pool *, Norm, float *dx, const float *gain, const float *x, const float *dy);
@@ -107,7 +123,7 @@ typedef struct Kernels {
     double (*sum_squares)(Pool *, const float *values, size_t count);
 
     /* The rest run on the calling thread, and take F32, F16 or BF16 where they take a type. */
-    void (*widen)(float *to, const void *from, DType type, size_t count);
+    void (*widen)(float *to, const void *from, DType type, size_t count, float scale); /* I8 too */
     /* to = fp16(scale from), to nearest even. Returns the peak of scale from, unrounded. */
     float (*to_f16)(uint16_t *to, const void *from, DType type, size_t count, float scale);
     /* to = scale from. Returns the peak of from, unscaled. */

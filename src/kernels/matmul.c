@@ -68,15 +68,15 @@ typedef struct BlasJob {
 /* BLAS takes only fp32, so other weights are widened a block at a time. */
 static Operand widen_block(float *to, const Operand *a, size_t row, size_t rows, size_t first,
                            size_t depth) {
-    Operand block = {operand_at(a, row, first), DTYPE_F32, a->stride, a->transposed};
+    Operand block = {operand_at(a, row, first), DTYPE_F32, a->stride, a->transposed, NULL};
     if (a->dtype == DTYPE_F32)
         return block;
     size_t lines = a->transposed ? depth : rows, length = a->transposed ? rows : depth;
     for (size_t i = 0; i < lines; i++)
         kernels()->widen(to + i * length,
                          (const char *)block.data + i * a->stride * dtype_size(a->dtype), a->dtype,
-                         length);
-    return (Operand){to, DTYPE_F32, length, a->transposed};
+                         length, a->scales ? a->scales[row + i] : 1);
+    return (Operand){to, DTYPE_F32, length, a->transposed, NULL};
 }
 
 static void blas_rows(void *context, size_t index, void *scratch) {
@@ -108,7 +108,10 @@ bool blas_product(Pool *pool, const Product *product) {
 
 void matmul(Pool *pool, const Product *product) {
     pthread_once(&chosen, choose);
-    if (use_blas)
+    if (product->n == 1 && !product->a.transposed &&
+        (product->b.transposed || product->b.stride == 1))
+        kernels()->product_by_vector(pool, product);
+    else if (use_blas)
         blas_product(pool, product);
     else
         kernels()->product(pool, product);

@@ -25,5 +25,15 @@ INLINE Halves to_halves(Vec x) {
     return vreinterpret_u16_f16(vcvt_f16_f32(x));
 }
 
+INLINE Ints extend_halves(Halves x) {
+    return (Ints)vmovl_u16(x);
+}
+
+INLINE Ints extend_bytes(const int8_t *from) {
+    uint32_t four;
+    memcpy(&four, from, sizeof four);
+    return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(four))));
+}
+
 #include "kernels/generic/table.h"
 #endif

@@ -24,4 +24,12 @@ INLINE Halves to_halves(Vec x) {
                     f16_from_float(x[3])};
 }
 
+INLINE Ints extend_halves(Halves x) {
+    return (Ints){x[0], x[1], x[2], x[3]};
+}
+
+INLINE Ints extend_bytes(const int8_t *from) {
+    return (Ints){from[0], from[1], from[2], from[3]};
+}
+
 #include "kernels/generic/table.h"

@@ -24,7 +24,8 @@ static void read_row(float *to, const Model *model, const Weight *w, size_t row,
            rank = model->lora_rank;
     if (how.paired)
         row = row - row % size + row % size / 2 + row % 2 * (size / 2);
-    kernels()->widen(to, (const char *)p->data + row * cols * dtype_size(p->dtype), p->dtype, cols);
+    kernels()->widen(to, (const char *)p->data + row * cols * dtype_size(p->dtype), p->dtype, cols,
+                     1);
     for (size_t r = 0; w->adapted && r < rank; r++) {
         const float *a = (const float *)w->adapted->lora_a->data + r * cols;
         float factor =

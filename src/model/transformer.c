@@ -12,11 +12,23 @@ typedef struct Context {
     const Config *c;
     Value *angles, *starts;
     float lora_scale;
+    Form form;
 } Context;
+
+static Value *multiplier(const Context *in, Value *weight) {
+    if (weight)
+        weight->is_quantized = in->form.quantized;
+    return weight;
+}
+
+static Value *narrowed(const Context *in, size_t site, Value *x) {
+    site += in->g->scope.index * QUANTIZED_SITES;
+    return in->form.steps ? quantize(in->g, x, in->form.steps[site], site) : x;
+}
 
 static Value *project(const Context *in, const Linear *l, Value *x) {
     Graph *g = in->g;
-    Value *y = linear(g, graph_parameter(g, l->weight), x);
+    Value *y = linear(g, multiplier(in, graph_parameter(g, l->weight)), x);
     if (l->lora_a) {
         Value *low = add_linear(g, in->lora_scale, graph_parameter(g, l->lora_a), x, NULL);
         y = add_linear(g, 1, graph_parameter(g, l->lora_b), low, y);
@@ -30,7 +42,7 @@ static Value *normalise(const Context *in, Parameter *gain, Value *x) {
 
 static Value *attention_block(const Context *in, const Layer *w, Value *x) {
     Graph *g = in->g;
-    Value *h = normalise(in, w->attention_norm, x);
+    Value *h = narrowed(in, 0, normalise(in, w->attention_norm, x));
     Value *q = project(in, &w->linear[QUERY], h);
     Value *k = project(in, &w->linear[KEY], h);
     Value *v = project(in, &w->linear[VALUE], h);
@@ -40,56 +52,64 @@ static Value *attention_block(const Context *in, const Layer *w, Value *x) {
     }
     q = rope(g, q, in->angles);
     k = rope(g, k, in->angles);
-    h = attention(g, q, k, v, in->starts);
-    h = project(in, &w->linear[OUTPUT], h);
+    h = in->form.decoding ? cached_attention(g, q, k, v) : attention(g, q, k, v, in->starts);
+    h = project(in, &w->linear[OUTPUT], narrowed(in, 1, h));
     return add(g, in->c->residual_scale, h, x);
 }
 
 static Value *ffn_block(const Context *in, const Layer *w, Value *x) {
     Graph *g = in->g;
-    Value *h = normalise(in, w->ffn_norm, x);
+    Value *h = narrowed(in, 2, normalise(in, w->ffn_norm, x));
     Value *gate = project(in, &w->linear[GATE], h);
     Value *up = project(in, &w->linear[UP], h);
     h = swiglu(g, gate, up);
-    h = project(in, &w->linear[DOWN], h);
+    h = project(in, &w->linear[DOWN], narrowed(in, 3, h));
     return add(g, in->c->residual_scale, h, x);
 }
 
 /* Attention depends only on distances, so packed rows need not restart their positions. */
-static Value *rope_table(Graph *g, const Config *c, Axis tokens) {
-    Value *table = graph_constant(g, (Shape){flat_axis(c->head_size), tokens});
+void transformer_set_positions(Value *table, const Config *c, size_t first) {
+    Axis tokens = table->shape.cols;
     size_t count = axis_length(tokens), pairs = c->head_size / 2;
-    for (size_t pair = 0; table && pair < pairs; pair++) {
+    for (size_t pair = 0; pair < pairs; pair++) {
         double frequency = config_rope_frequency(c, pair);
         for (size_t t = 0; t < count; t++) {
-            double angle = frequency * (double)(t % tokens.size);
+            double angle = frequency * (double)(first + t % tokens.size);
             table->constant[pair * count + t] = (float)cos(angle);
             table->constant[(pairs + pair) * count + t] = (float)sin(angle);
         }
     }
-    return table;
 }
 
 /* Tiles are of one size where they can be, so that they share a program. */
-static void classify(Graph *g, const Model *model, Value *h, Value *targets, bool with_softmax) {
+static void classify(const Context *in, const Model *model, Value *h, Value *targets) {
+    Graph *g = in->g;
     size_t vocabulary = model->config.vocabulary;
     size_t rows = round_up(divide_up(vocabulary, divide_up(vocabulary, MAX_TILE_ROWS)), 32);
     Value *tally = NULL;
     for (size_t first = 0; first < vocabulary; first += rows) {
         g->scope = (Scope){PART_CLASSIFIER, first / rows, false};
         Value *tile = graph_rows(g, model->classifier, first, min_size(vocabulary - first, rows));
-        Value *logits = linear(g, tile, h);
-        Value *probabilities = with_softmax ? softmax(g, logits) : NULL;
+        Value *logits = linear(g, multiplier(in, tile), h);
+        if (in->form.decoding) {
+            output_logits(g, logits, first);
+            continue;
+        }
+        Value *probabilities = in->form.separate_softmax ? softmax(g, logits) : NULL;
         tally = tile_loss(g, logits, probabilities, first, targets, tally);
     }
     g->scope = (Scope){PART_LOSS, 1, false};
-    cross_entropy(g, tally, targets);
+    if (!in->form.decoding)
+        cross_entropy(g, tally, targets);
 }
 
-void transformer_loss(Graph *g, const Model *model, Sequences sequences, bool separate_softmax) {
+Value *transformer(Graph *g, const Model *model, Form form) {
+    Sequences sequences = form.sequences;
     Shape row = {flat_axis(1), {sequences.batch, sequences.length}};
-    Context in = {g, &model->config, rope_table(g, &model->config, row.cols), NULL,
-                  model->lora_scale};
+    Value *angles = graph_constant(g, (Shape){flat_axis(model->config.head_size), row.cols});
+    if (angles)
+        transformer_set_positions(angles, &model->config, 0);
+    Context in = {g, &model->config, angles, NULL, model->lora_scale, form};
     in.starts = sequences.packed ? graph_value(g, (Value){VALUE_STARTS, .shape = row}) : NULL;
     Value *ids = graph_value(g, (Value){VALUE_IDS, .shape = row});
     Value *targets = graph_value(g, (Value){VALUE_TARGETS, .shape = row});
@@ -104,5 +124,6 @@ void transformer_loss(Graph *g, const Model *model, Sequences sequences, bool se
     }
     g->scope = (Scope){PART_LOSS, 0, false};
     x = normalise(&in, model->final_norm, x);
-    classify(g, model, x, targets, separate_softmax);
+    classify(&in, model, x, targets);
+    return angles;
 }

@@ -9,6 +9,19 @@ typedef struct Sequences {
     bool packed; /* several rows may share a sequence */
 } Sequences;
 
-/* Adds the forward pass, which ends with the loss. `separate_softmax` gives each tile of the
- * classifier a softmax node, so that a plan can place it. */
-void transformer_loss(Graph *g, const Model *model, Sequences sequences, bool separate_softmax);
+/* The inputs of a layer's products, which may be rounded to int8. */
+enum { QUANTIZED_SITES = 4 };
+
+typedef struct Form {
+    Sequences sequences;
+    bool separate_softmax; /* each tile of the classifier has a softmax node, for a plan to place */
+    bool decoding;         /* it attends to a cache, and ends with logits in place of the loss */
+    bool quantized;        /* it uses the int8 weights */
+    const float *steps;    /* of int8 activations, by site; or NULL */
+} Form;
+
+/* Adds the forward pass. Returns RoPE's table. */
+Value *transformer(Graph *g, const Model *model, Form form);
+
+/* Fills that table for sequences that start at `first`. */
+void transformer_set_positions(Value *table, const Config *config, size_t first);

@@ -65,7 +65,7 @@ void weight_read(const Weight *w, const void *stored, float *values, size_t firs
                        (w->transposed ? col * rows + row : row * cols + col) * size,
                    size);
         }
-        kernels()->widen(values + done, aligned, w->stored->dtype, part);
+        kernels()->widen(values + done, aligned, w->stored->dtype, part, 1);
     }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "anneal/plan.h"
+#include "cpu/cpu.h"
 #include "model/transformer.h"
 #include "pass/runtime.h"
 
@@ -13,6 +14,12 @@ typedef enum WeightGradients {
     WEIGHT_GRADIENTS_ENGINE
 } WeightGradients;
 
+/* Sees each of the host's nodes first, and returns whether it has done the work itself. */
+typedef struct Hook {
+    bool (*take)(void *context, const Run *run);
+    void *context;
+} Hook;
+
 typedef struct PassOptions {
     Sequences sequences;
     bool training;       /* of the parameters marked trainable */
@@ -20,6 +27,9 @@ typedef struct PassOptions {
     WeightGradients weight_gradients;
     bool static_pipeline, engine_extras;
     bool recompute;
+    bool decoding;      /* as in Form; the hook must take the two ops that this adds */
+    const float *steps; /* likewise */
+    Hook hook;
 } PassOptions;
 
 /* Plans, but compiles and allocates nothing and reads no weight. Borrows both handles. */
@@ -83,6 +93,9 @@ void pass_weights_changed(Pass *pass);
 
 /* The forward pass alone, on any pass. */
 bool pass_evaluate(Pass *pass, const Batch *batch, StepResult *result, anneal_error *error);
+
+/* Of a decoding pass. Without `logits`, it stops after the layers. */
+bool pass_decode(Pass *pass, const Batch *batch, size_t position, bool logits, anneal_error *error);
 
 /* Totals since pass_create, in wall time on the caller's thread. */
 typedef struct PassTimes {

@@ -6,8 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MAX_BATCH_TOKENS = 1 << 20, PROGRAMS_IN_A_LAYER = 4 };
-enum { SPARE_COMPILES = 20 }; /* for stepping down */
+enum { MAX_BATCH_TOKENS = 1 << 20 };
+enum { SPARE_COMPILES = 20 }; /* for the programs that layers share, and for stepping down */
 
 const char *kernel_name(Scope scope) {
     static const char *const names[KERNEL_COUNT] = {
@@ -63,14 +63,18 @@ static Place place(const void *context, const Node *node) {
     case OP_RMSNORM_DX: {
         OpKind source = node->input[0]->producer->op;
         bool of_residual = source == OP_ADD || source == OP_EMBED;
+        engine &= !o->decoding;
         engine &=
             !of_residual || (o->static_pipeline && (node->op == OP_RMSNORM || o->engine_extras));
         break;
     }
+    case OP_ROPE: /* in decoding, its table changes with every token */
+        engine &= !o->decoding;
+        break;
     case OP_LINEAR:
     case OP_LINEAR_DX:
     case OP_BIAS:
-    case OP_ROPE:
+    case OP_QUANTIZE:
     case OP_ATTENTION:
     case OP_ATTENTION_DX:
     case OP_SWIGLU:
@@ -95,11 +99,25 @@ static void drop_plan(Pass *pass) {
     pass->ready = false;
 }
 
+/* A step is part of a program's text, so only a layer with programs of its own can have one. */
+static void keep_int8_activations(Pass *pass) {
+    for (size_t i = 0; i < pass->graph.node_count; i++) {
+        Node *node = pass->graph.nodes[i];
+        if (node->op == OP_QUANTIZE)
+            node->number = pass->choices.int8 && (pass->options.static_pipeline ||
+                                                  node->scope.index < pass->choices.baked_layers)
+                               ? pass->options.steps[node->first_row]
+                               : 0;
+    }
+}
+
 bool pass_replan(Pass *pass, anneal_error *error) {
     const Runtime *runtime = pass->runtime;
     const PassOptions *o = &pass->options;
     Style style = {runtime->chip, !pass->choices.fast, o->static_pipeline,
-                   pass->choices.baked_layers};
+                   pass->choices.baked_layers, pass->choices.int8};
+    if (runtime->device)
+        keep_int8_activations(pass);
     /* With a second frame, a step need not wait for the last one's background work. */
     size_t frames = runtime->device && o->training && o->accumulation > 1 ? MAX_FRAMES : 1;
     for (;;) {
@@ -142,16 +160,16 @@ static bool share_weight_gradients(Pass *pass, anneal_error *error) {
 }
 
 /* Constants run faster than inputs, but each layer then needs programs of its own. */
-static bool bake_frozen_layers(Pass *pass, anneal_error *error) {
+void pass_choose_baked_layers(Pass *pass) {
     const Device *device = pass->runtime->device;
-    if (!device || !pass->model->lora_rank || !pass->options.training ||
-        pass->options.static_pipeline)
-        return true;
-    size_t spoken_for = device->counts.compiles + pass->cost.programs + SPARE_COMPILES;
-    pass->choices.baked_layers =
-        (device->compile_budget - min_size(spoken_for, device->compile_budget)) /
-        PROGRAMS_IN_A_LAYER;
-    return pass_replan(pass, error);
+    const PassOptions *o = &pass->options;
+    bool worth_it = o->training ? pass->model->lora_rank > 0 : o->decoding || pass->choices.int8;
+    size_t in_a_layer = o->training ? 4 : o->decoding ? 3 : 2;
+    if (device && worth_it && !o->static_pipeline)
+        pass->choices.baked_layers =
+            (device->compile_budget -
+             min_size(device->counts.compiles + SPARE_COMPILES, device->compile_budget)) /
+            in_a_layer;
 }
 
 static bool check_options(const Runtime *runtime, const Config *c, const PassOptions *o,
@@ -185,13 +203,15 @@ static bool check_options(const Runtime *runtime, const Config *c, const PassOpt
 static bool plan_pass(Pass *pass, anneal_error *error) {
     const PassOptions *o = &pass->options;
     const Device *device = pass->runtime->device;
-    transformer_loss(&pass->graph, pass->model, o->sequences,
-                     o->static_pipeline && o->engine_extras);
+    pass->choices.int8 = !o->training && pass->model->classifier->quantized;
+    pass->angles = transformer(&pass->graph, pass->model,
+                               (Form){o->sequences, o->static_pipeline && o->engine_extras,
+                                      o->decoding, pass->choices.int8, o->steps});
+    pass_choose_baked_layers(pass);
     if (o->training)
         graph_differentiate(&pass->graph, o->recompute);
     pass->choices.fast = device && pass->runtime->profile != PROFILE_PORTABLE;
-    if (!graph_check(&pass->graph, error) || !share_weight_gradients(pass, error) ||
-        !bake_frozen_layers(pass, error))
+    if (!graph_check(&pass->graph, error) || !share_weight_gradients(pass, error))
         return false;
     return !device || pass->cost.programs <= device->compile_budget ||
            fail(error, "a step needs %zu programs, and a process may compile only %zu%s",

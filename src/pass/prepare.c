@@ -66,7 +66,11 @@ static bool step_down(Pass *pass, Scope scope, anneal_error *why, anneal_error *
     Choices *c = &pass->choices;
     size_t kernel = kernel_of(scope);
     const char *next = "Trying the older MIL dialect";
-    if (c->baked_layers) { /* too few compiles are left to bake them again */
+    if (c->int8) {
+        c->int8 = false;
+        pass_choose_baked_layers(pass);
+        next = "Trying fp16 in place of int8";
+    } else if (c->baked_layers) { /* too few compiles are left to bake them again */
         c->baked_layers = 0;
         next = "Passing the frozen weights as inputs";
     } else if (c->dialect[kernel] + 1 < DIALECT_COUNT) {

@@ -40,7 +40,9 @@ static void run_on_host(Pass *pass, Slate *slate, const PlanStep *step, double *
         slate->ticket = lane_submit(pass->background, background_job, slate, node);
         return;
     }
-    cpu_run(pass->runtime->pool, &slate->frame, node);
+    Hook hook = pass->options.hook;
+    if (!hook.take || !hook.take(hook.context, &(Run){pass->runtime->pool, &slate->frame, node}))
+        cpu_run(pass->runtime->pool, &slate->frame, node);
     bool is_attention = node->op == OP_ATTENTION || node->op == OP_ATTENTION_DX;
     *(is_attention          ? &times->attention_ms
       : ops[node->op].flops ? &times->product_ms
@@ -130,7 +132,10 @@ static Cursor begin_forward(Pass *pass, Slate *slate, const Batch *batch) {
     pass->times.waiting_ms += lap(&since);
     frame_load(&slate->frame, batch);
     slate->forward_done = false;
-    return (Cursor){slate, .end = pass->plan.forward_count};
+    size_t end = pass->layers_only ? 0 : pass->plan.forward_count;
+    while (pass->layers_only && pass->plan.steps[end].scope.part != PART_LOSS)
+        end++;
+    return (Cursor){slate, .end = end};
 }
 
 static bool move_to_host(Pass *pass, Scope scope, anneal_error *error) {
@@ -165,6 +170,13 @@ static Slate *run_forward(Pass *pass, const Batch *batch, StepResult *result, an
 
 bool pass_evaluate(Pass *pass, const Batch *batch, StepResult *result, anneal_error *error) {
     return run_forward(pass, batch, result, error) != NULL;
+}
+
+bool pass_decode(Pass *pass, const Batch *batch, size_t position, bool logits,
+                 anneal_error *error) {
+    transformer_set_positions(pass->angles, &pass->model->config, position);
+    pass->layers_only = !logits;
+    return pass_evaluate(pass, batch, &(StepResult){0}, error);
 }
 
 bool pass_step(Pass *pass, const Step *step, StepResult *result, anneal_error *error) {

@@ -13,3 +13,8 @@ typedef struct Runtime {
     Profile profile;
     anneal_listener listener;
 } Runtime;
+
+/* The same threads, without the engine. */
+static inline Runtime runtime_on_host(const Runtime *runtime) {
+    return (Runtime){runtime->pool, .chip = runtime->chip, .listener = runtime->listener};
+}

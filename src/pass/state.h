@@ -20,6 +20,7 @@ typedef struct Choices {
     bool fast;
     size_t engine_dw_layers; /* the classifier counts as the layer after the last */
     size_t baked_layers;     /* whose frozen weights are constants */
+    bool int8;
     Dialect dialect[KERNEL_COUNT];
     bool on_host[KERNEL_COUNT];
     bool overflowed[PART_COUNT][MAX_LAYERS]; /* on the host, since fp16 cannot hold its values */
@@ -40,6 +41,8 @@ struct Pass {
     Choices choices;
 
     Graph graph;
+    Value *angles;
+    bool layers_only; /* the next forward pass stops after them */
     Plan plan;
     Engine engine;
     anneal_cost cost;
@@ -57,6 +60,9 @@ struct Pass {
 
 /* Makes the plan again from the choices; the pass then needs preparing. */
 bool pass_replan(Pass *pass, anneal_error *error);
+
+/* Bakes as many layers as the compiles that are left allow. */
+void pass_choose_baked_layers(Pass *pass);
 
 /* The first dispatch from `index` on whose program no earlier one has; NULL if there is none. */
 Dispatch *pass_next_program(const Pass *pass, size_t *index);

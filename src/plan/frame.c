@@ -5,26 +5,35 @@
 Storage parameter_rows(const Value *value, size_t row) {
     const Parameter *p = value->parameter;
     size_t at = (value->first_row + row) * axis_length(p->shape.cols);
-    return (Storage){(char *)p->data + at * dtype_size(p->dtype), p->dtype};
+    return (Storage){(char *)p->data + at * dtype_size(p->dtype), p->dtype, NULL};
+}
+
+Storage parameter_storage(const Value *value) {
+    const Parameter *p = value->parameter;
+    return !value->is_quantized
+               ? parameter_rows(value, 0)
+               : (Storage){p->quantized + value->first_row * axis_length(p->shape.cols), DTYPE_I8,
+                           p->scales + value->first_row};
 }
 
 static Storage locate(const Frame *frame, const Value *value, const Slot *slot) {
     size_t first = value->first_row * axis_length(value->shape.cols);
     switch (value->kind) {
     case VALUE_PARAMETER:
-        return parameter_rows(value, 0);
+        return parameter_storage(value);
     case VALUE_PARAMETER_GRADIENT:
-        return (Storage){value->parameter->gradient + first, DTYPE_F32};
+        return (Storage){value->parameter->gradient + first, DTYPE_F32, NULL};
     case VALUE_CONSTANT:
-        return (Storage){value->constant, DTYPE_F32};
+        return (Storage){value->constant, DTYPE_F32, NULL};
     case VALUE_IDS:
-        return (Storage){frame->batch.ids, DTYPE_I32};
+        return (Storage){frame->batch.ids, DTYPE_I32, NULL};
     case VALUE_TARGETS:
-        return (Storage){frame->batch.targets, DTYPE_I32};
+        return (Storage){frame->batch.targets, DTYPE_I32, NULL};
     case VALUE_STARTS:
-        return (Storage){frame->batch.starts, DTYPE_I32};
+        return (Storage){frame->batch.starts, DTYPE_I32, NULL};
     default:
-        return (Storage){slot->on_host ? (char *)frame->memory + slot->offset : NULL, DTYPE_F32};
+        return (Storage){slot->on_host ? (char *)frame->memory + slot->offset : NULL, DTYPE_F32,
+                         NULL};
     }
 }
 

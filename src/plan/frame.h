@@ -7,10 +7,14 @@
 typedef struct Storage {
     void *data;
     DType dtype;
+    const float *scales; /* of the rows of I8 */
 } Storage;
 
 /* A parameter value's own memory, from one of its rows on. */
 Storage parameter_rows(const Value *value, size_t row);
+
+/* What the host computes with: that, or the int8 copy. */
+Storage parameter_storage(const Value *value);
 
 typedef struct Frame {
     Storage *storage; /* by value */

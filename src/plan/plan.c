@@ -17,7 +17,7 @@ typedef struct Planner {
 } Planner;
 
 static bool is_needed(const Node *node, const bool *read) {
-    bool needed = node->op == OP_CROSS_ENTROPY;
+    bool needed = node->op == OP_CROSS_ENTROPY || node->op == OP_LOGITS;
     for (size_t i = 0; i < MAX_OUTPUTS && node->output[i]; i++)
         needed |= read[node->output[i]->index] || node->output[i]->kind == VALUE_PARAMETER_GRADIENT;
     return needed;

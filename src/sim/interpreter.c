@@ -81,7 +81,8 @@ static size_t run_length(const Port *port) {
 static void read_port(const Variable *v, const Port *port, const char *surface) {
     size_t count = element_count(&v->type), run = run_length(port);
     for (size_t row = 0; row < count / run; row++)
-        kernels()->widen(v->data + row * run, surface + row * port->row_stride, port->dtype, run);
+        kernels()->widen(v->data + row * run, surface + row * port->row_stride, port->dtype, run,
+                         1);
     if (isinf(kernels()->peak(v->data, DTYPE_F32, count)))
         for (size_t i = 0; i < count; i++)
             v->data[i] = isnan(v->data[i]) ? INFINITY : v->data[i];

@@ -18,11 +18,11 @@ KERNEL_TEST(every_half_widens_exactly) {
         doubled[i] = 2 * want[i];
     }
     float *got = test_output(N);
-    k->widen(got, halves, DTYPE_F16, N);
+    k->widen(got, halves, DTYPE_F16, N, 1);
     expect_close(got, want, N, (Tolerance){0, 0});
     expect(k->from_f16(got, halves, N, 1, true) == half_value(N - 1));
     expect_close(got, doubled, N, (Tolerance){0, 0});
-    k->widen(got, (uint16_t[]){0x3f80, 0xc0a0, 0x4780}, DTYPE_BF16, 3);
+    k->widen(got, (uint16_t[]){0x3f80, 0xc0a0, 0x4780}, DTYPE_BF16, 3, 1);
     expect(got[0] == 1 && got[1] == -5 && got[2] == 65536);
 }
 

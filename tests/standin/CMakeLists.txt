@@ -30,6 +30,11 @@ stand_in(objc usr/lib/libobjc.A.dylib objc.c)
 stand_in_framework(CoreFoundation core_foundation.c)
 stand_in_framework(Foundation foundation.c)
 stand_in_framework(IOSurface iosurface.c)
+stand_in_framework(CoreGraphics core_graphics.c)
+stand_in_framework(Metal metal.c)
+stand_in_framework(MetalPerformanceShaders foundation.c) # its classes are with Metal's
+stand_in_framework(IOKit power.c)
+stand_in(report usr/lib/libIOReport.dylib power.c)
 stand_in(engine System/Library/PrivateFrameworks/AppleNeuralEngine.framework/AppleNeuralEngine
          engine_model.c engine_request.c engine_attributes.c)
 target_link_libraries(standin_engine PRIVATE anneal_internal)

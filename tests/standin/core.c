@@ -163,6 +163,14 @@ void surface_open(SurfaceState *surface, bool read, bool write) {
             "mprotect failed");
 }
 
+Id surface_at(const void *memory) {
+    Id object = newest;
+    while (object && !(object->class == &surface_class && object->references > 0 &&
+                       ((SurfaceState *)object->state)->memory == memory))
+        object = object->older;
+    return object;
+}
+
 static void destroy_surface(void *state) {
     SurfaceState *surface = state;
     REQUIRE(!surface->locks && !surface->in_use, "a surface is freed while it is locked or in use");

@@ -13,7 +13,10 @@ typedef union Word {
     Id id;
     uintptr_t number;
     void *pointer;
+    double real;
 } Word;
+
+enum { REAL_ARGUMENTS = 8 }; /* where those that travel in floating-point registers begin */
 
 typedef struct Method {
     const char *name, *encoding;
@@ -97,6 +100,8 @@ typedef struct SurfaceState {
 } SurfaceState;
 
 extern const Class surface_class;
+
+Id surface_at(const void *memory); /* NULL if no live surface starts there */
 
 /* The host can touch the memory only while it is open. */
 void surface_open(SurfaceState *surface, bool read, bool write);

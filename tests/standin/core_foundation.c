@@ -45,3 +45,9 @@ Id CFDictionaryCreate(void *allocator, const Id *keys, const Id *values, long co
 void CFRelease(Id object) {
     object_release(object);
 }
+
+Id CFDictionaryCreateMutableCopy(void *allocator, long capacity, Id dictionary) {
+    REQUIRE(!allocator && !capacity, "a copy has a capacity");
+    const List *list = object_state(dictionary, &dictionary_class);
+    return list_new(&dictionary_class, list->items, list->count);
+}

@@ -10,6 +10,19 @@ static int64_t property(Id properties, const char *key) {
     return number_of(dictionary_find(properties, key));
 }
 
+/* On the 16 KB pages of Apple silicon, whatever this machine's are. */
+static void *map_pages(size_t size) {
+    enum { PAGE = 16384 };
+    char *start = mmap(NULL, round_up(size, PAGE) + PAGE, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (start == MAP_FAILED)
+        return start;
+    size_t skipped = -(uintptr_t)start % PAGE;
+    munmap(start, skipped);
+    munmap(start + skipped + round_up(size, PAGE), PAGE - skipped);
+    return start + skipped;
+}
+
 Id IOSurfaceCreate(Id properties) {
     int64_t size = property(properties, "IOSurfaceAllocSize");
     REQUIRE(size > 0 && property(properties, "IOSurfaceWidth") == size &&
@@ -18,9 +31,7 @@ Id IOSurfaceCreate(Id properties) {
                 property(properties, "IOSurfaceBytesPerElement") == 1 &&
                 property(properties, "IOSurfacePixelFormat") == 0,
             "a surface is not one row of bytes");
-    void *memory = has_fault("surface") ? MAP_FAILED
-                                        : mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE,
-                                               MAP_PRIVATE | MAP_ANON, -1, 0);
+    void *memory = has_fault("surface") ? MAP_FAILED : map_pages((size_t)size);
     if (memory == MAP_FAILED)
         return NULL;
     Id object = object_new(&surface_class, sizeof(SurfaceState));

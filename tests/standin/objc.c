@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { MAX_ARGUMENTS = 8 };
-
 Id objc_getClass(const char *name) {
     return has_fault("missing-class") && strcmp(name, "_ANERequest") == 0 ? NULL
                                                                           : class_named(name);
@@ -53,10 +51,10 @@ const char *method_getTypeEncoding(const Method *method) {
 /* Callers pass as many arguments as the selector has colons; the others are never looked at. */
 __attribute__((no_sanitize("address"))) Word objc_msgSend(Id self, Sel selector, Word a, Word b,
                                                           Word c, Word d, Word e, Word f, Word g,
-                                                          Word h) {
+                                                          Word h, double x, double y) {
     const Method *method = class_getInstanceMethod(object_class(self), selector);
     REQUIRE(method, "a %s is sent %s, which would raise an exception", self->class->name, selector);
-    return method->run(self, (Word[MAX_ARGUMENTS]){a, b, c, d, e, f, g, h});
+    return method->run(self, (Word[]){a, b, c, d, e, f, g, h, {.real = x}, {.real = y}});
 }
 
 Id objc_retain(Id object) {

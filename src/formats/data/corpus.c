@@ -22,9 +22,7 @@ static bool holds_rows(const Stream *s) {
     return found;
 }
 
-static bool read_text(Corpus *corpus, Stream *s, const Reading *reading, anneal_error *error) {
-    if (!text_read(&s->text, s->path, MAX_TEXT_BYTES, error))
-        return false;
+static bool encode_text(Corpus *corpus, Stream *s, const Reading *reading, anneal_error *error) {
     if (path_has_extension(s->path, ".csv") || path_has_extension(s->path, ".tsv"))
         return fail(error,
                     "%s is a table; save it as JSON Lines with a \"text\" field, or rename it .txt "
@@ -87,7 +85,8 @@ static bool add_stream(Corpus *corpus, const char *path, const Reading *reading,
     Stream *s = &grown[corpus->stream_count++];
     *s = (Stream){.path = kept};
     if (!(path_has_extension(path, ".bin") ? read_token_file(s, error)
-                                           : read_text(corpus, s, reading, error)))
+                                           : text_read(&s->text, path, MAX_TEXT_BYTES, error) &&
+                                                 encode_text(corpus, s, reading, error)))
         return false;
     survey(corpus, s);
     return true;
@@ -137,6 +136,20 @@ bool corpus_open(Corpus *corpus, const char *path, const Reading *reading, annea
         return fail_memory(error, "opening the data");
     return path_is_directory(path) ? add_shards(corpus, path, reading, error)
                                    : add_stream(corpus, path, reading, error);
+}
+
+bool corpus_from_text(Corpus *corpus, const char *name, Slice text, const Reading *reading,
+                      anneal_error *error) {
+    *corpus = (Corpus){.path = name};
+    Stream *s = corpus->streams = ARENA_NEW(&corpus->arena, Stream, 1);
+    if (!s)
+        return fail_memory(error, "opening the data");
+    corpus->stream_count = 1;
+    *s = (Stream){name, .text = {.data = text.data, .size = text.size}};
+    if (!encode_text(corpus, s, reading, error))
+        return false;
+    survey(corpus, s);
+    return true;
 }
 
 void corpus_close(Corpus *corpus) {

@@ -54,6 +54,8 @@ typedef struct Reading {
 
 /* Token files are mapped and read through once. Close the corpus even after a failure. */
 bool corpus_open(Corpus *corpus, const char *path, const Reading *reading, anneal_error *error);
+bool corpus_from_text(Corpus *corpus, const char *name, Slice text, const Reading *reading,
+                      anneal_error *error); /* borrows both strings */
 void corpus_close(Corpus *corpus);
 
 /* A folder's train.jsonl or valid.jsonl, where `name` is "train" or "valid". */

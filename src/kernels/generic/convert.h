@@ -16,9 +16,9 @@ static float finish_peak(Ints peaks) {
     return peak >= 0x7f800000 ? INFINITY : float_from_bits((uint32_t)peak);
 }
 
-static void widen(float *to, const void *from, DType type, size_t count) {
+static void widen(float *to, const void *from, DType type, size_t count, float scale) {
     for (size_t i = 0; i < count; i += LANES)
-        store(to + i, load_typed(from, type, i, count - i), count - i);
+        store(to + i, load_typed(from, type, i, count - i) * scale, count - i);
 }
 
 static float to_f16(uint16_t *to, const void *from, DType type, size_t count, float scale) {

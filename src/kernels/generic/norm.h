@@ -1,7 +1,7 @@
 /* RMSNorm. A task takes a strip of tokens down all the rows of a group. */
 #pragma once
 
-#include "kernels/generic/vector.h"
+#include "kernels/generic/decode.h"
 
 enum { STRIP = 64, STRIP_VECTORS = STRIP / LANES };
 
@@ -88,7 +88,10 @@ static void sum_gain_part(void *context, size_t part, void *scratch) {
 }
 
 static void rmsnorm(Pool *pool, Norm norm, float *y, const float *gain, const float *x) {
-    pool_run(pool, strip_count(norm), normalise_strip, &(NormJob){norm, y, gain, x, NULL});
+    if (norm.tokens == 1)
+        rmsnorm_of_vectors(norm, y, gain, x);
+    else
+        pool_run(pool, strip_count(norm), normalise_strip, &(NormJob){norm, y, gain, x, NULL});
 }
 
 static void rmsnorm_dx(Pool *pool, Norm norm, float *dx, const float *gain, const float *x,

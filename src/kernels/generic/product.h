@@ -69,7 +69,8 @@ static size_t prepare_a(Tile *t, float *packed, const Operand *a, size_t row, si
         t->a_row_step = in_place ? a->stride : t->depth;
         t->a_depth_step = 1;
         for (size_t r = 0; !in_place && r < rows; r++)
-            widen(packed + r * t->depth, operand_at(a, row + r, first), a->dtype, t->depth);
+            widen(packed + r * t->depth, operand_at(a, row + r, first), a->dtype, t->depth,
+                  a->scales ? a->scales[row + r] : 1);
         return TILE_ROWS * t->a_row_step;
     }
     size_t tile_step = (t->depth + 2) * PACKED_ROWS; /* padded, to spread over the cache's sets */
@@ -84,7 +85,7 @@ static size_t prepare_a(Tile *t, float *packed, const Operand *a, size_t row, si
             memcpy(to, from + r, TILE_ROWS * sizeof *to);
             continue;
         }
-        widen(line + r, operand_at(a, row + r, first + d), a->dtype, rows - r);
+        widen(line + r, operand_at(a, row + r, first + d), a->dtype, rows - r, 1);
         for (; r < rows; r += TILE_ROWS, to += tile_step)
             memcpy(to, line + r, PACKED_ROWS * sizeof *to);
     }

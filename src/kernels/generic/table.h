@@ -11,6 +11,8 @@
 const Kernels KERNELS = {
     .name = KERNELS_NAME,
     .product = product,
+    .product_by_vector = product_by_vector,
+    .recall = recall,
     .rmsnorm = rmsnorm,
     .rmsnorm_dx = rmsnorm_dx,
     .rmsnorm_dgain = rmsnorm_dgain,

@@ -1,5 +1,5 @@
 /* Vectors of LANES floats. The files in this folder are written once against them, and compiled
- * by each instruction set's file, which defines the four operations that are only declared here. */
+ * by each instruction set's file, which defines the operations that are only declared here. */
 #pragma once
 
 #include "kernels/kernels.h"
@@ -18,6 +18,8 @@ INLINE Vec multiply_add(Vec a, Vec b, Vec c);
 INLINE Vec square_root(Vec x);
 INLINE Vec from_halves(Halves x);
 INLINE Halves to_halves(Vec x);
+INLINE Ints extend_halves(Halves x);
+INLINE Ints extend_bytes(const int8_t *from);
 
 INLINE Vec splat(float x) {
     return x - (Vec){0};
@@ -67,10 +69,16 @@ INLINE void store_halves(uint16_t *to, Halves x, size_t left) {
 INLINE Vec load_typed(const void *from, DType type, size_t at, size_t left) {
     if (type == DTYPE_F32)
         return load((const float *)from + at, left);
+    if (type == DTYPE_I8) {
+        int8_t part[LANES] = {0};
+        const int8_t *bytes = (const int8_t *)from + at;
+        return __builtin_convertvector(
+            extend_bytes(left >= LANES ? bytes : memcpy(part, bytes, left)), Vec);
+    }
     Halves halves = load_halves((const uint16_t *)from + at, left);
     if (type == DTYPE_F16)
         return from_halves(halves);
-    return (Vec)(__builtin_convertvector(halves, Bits) << 16);
+    return (Vec)((Bits)extend_halves(halves) << 16);
 }
 
 INLINE Vec choose(Ints condition, Vec yes, Vec no) {
@@ -82,10 +90,16 @@ INLINE Vec maximum(Vec a, Vec b) {
 }
 
 INLINE float sum_lanes(Vec x) {
-    float sum = 0;
-    for (size_t lane = 0; lane < LANES; lane++)
-        sum += x[lane];
-    return sum;
+    typedef float Four __attribute__((vector_size(16)));
+    union {
+        Vec whole;
+        Four parts[LANES / 4];
+    } split = {x};
+    Four sum = split.parts[0];
+    UNROLLED
+    for (size_t i = 1; i < LANES / 4; i++)
+        sum += split.parts[i];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
 /* Within 2 ulp. Gives 0 below -64, so that no later product is subnormal, which is slow, and

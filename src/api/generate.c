@@ -1,0 +1,65 @@
+#include "api/handles.h"
+
+#include "base/options.h"
+#include "generate/reply.h"
+
+struct anneal_generator {
+    Generator generator;
+    Replier replier;
+};
+
+anneal_generator *anneal_generator_create(anneal_model *model, anneal_device *device,
+                                          const anneal_generator_options *given,
+                                          anneal_error *error) {
+    anneal_generator_options o = ANNEAL_GENERATOR_OPTIONS;
+    if (!require(model, error) || !require(device, error) || !options_take(&o, given, error))
+        return NULL;
+    anneal_generator *g = handle_new(sizeof *g, error);
+    if (g && generator_start(&g->generator, model->model, &device->runtime,
+                             o.calibration ? &o.calibration->corpus : NULL, &o, error))
+        return g;
+    anneal_generator_free(g);
+    return NULL;
+}
+
+void anneal_generator_free(anneal_generator *generator) {
+    if (!generator)
+        return;
+    generator_free(&generator->generator);
+    replier_free(&generator->replier);
+    free(generator);
+}
+
+const anneal_reply *anneal_generate(anneal_generator *generator, const anneal_tokenizer *tokenizer,
+                                    const anneal_prompt *given, anneal_error *error) {
+    anneal_prompt prompt = ANNEAL_PROMPT;
+    bool ok =
+        require(generator, error) && require(tokenizer, error) &&
+        options_take(&prompt, given, error) &&
+        reply_to(&generator->replier, &generator->generator, &tokenizer->tokenizer, &prompt, error);
+    return ok ? &generator->replier.reply : NULL;
+}
+
+const float *anneal_generator_feed(anneal_generator *generator, size_t position, const int32_t *ids,
+                                   size_t count, anneal_error *error) {
+    if (!require(generator, error) || !require(ids, error))
+        return NULL;
+    Generator *g = &generator->generator;
+    if (position > g->count) {
+        fail_option(error, "the generator holds %zu tokens, not %zu", g->count, position);
+        return NULL;
+    }
+    g->count = position;
+    return generator_feed(g, ids, count, error) ? g->logits : NULL;
+}
+
+double anneal_generator_weight_bytes(const anneal_generator *generator) {
+    const Model *model = generator->generator.model;
+    double bytes = 0;
+    for (size_t i = 0; i < model->weight_count; i++) {
+        const Parameter *p = &model->weights[i]->parameter;
+        if (p != model->embedding || model->config.tied)
+            bytes += (double)(shape_count(p->shape) * (p->quantized ? 1 : dtype_size(p->dtype)));
+    }
+    return bytes;
+}

@@ -1,0 +1,17 @@
+/* Matrix products on the GPU, by Metal Performance Shaders, on buffers that wrap the engine's kind
+ * of surface without copying. */
+#pragma once
+
+#include "device/device.h"
+#include "formats/config.h"
+#include "graph/tensor.h"
+
+typedef struct Metal Metal;
+
+/* Borrows the device, which must be Apple's. Checks one product against the host. */
+Metal *metal_open(Device *device, const Config *config, size_t columns, anneal_error *error);
+void metal_close(Metal *metal); /* accepts NULL */
+
+/* y[out, columns] = weight x[in, columns], in fp16. A weight is staged at its first use. */
+bool metal_product(Metal *metal, const Parameter *weight, const float *x, float *y,
+                   anneal_error *error);
