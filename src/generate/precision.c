@@ -10,8 +10,8 @@
 enum { WINDOW = 256, MOST_WINDOWS = 8 };
 
 /* A tensor whose peak is more than this many times its mean magnitude would lose its ordinary
- * values to rounding: at the limit, they span about five steps. */
-#define MOST_PEAK_TO_MEAN 24
+ * values to rounding: at the limit, they span about two steps. */
+#define MOST_PEAK_TO_MEAN 60
 
 typedef struct Site {
     double peak, sum, count;

@@ -1,5 +1,6 @@
 """What the comparisons share: the built command, test data, and models from transformers."""
 
+import functools
 import json
 import os
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ANNEAL_BUILD", ROOT / "build")).resolve()
+FABLES = ROOT / "examples/fables.txt"
 FAMILIES = ["llama", "qwen2", "qwen3"]
 
 
@@ -49,6 +51,26 @@ def data_path(name):
     return Path(folder).resolve() / name
 
 
+@functools.cache
+def _fetch(name):
+    import huggingface_hub
+
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+        )
+    except OSError as error:
+        return str(error).splitlines()[0]
+
+
+def smollm2():
+    """The folder of a real chat model. Skips the test if it cannot be had."""
+    found = _fetch("HuggingFaceTB/SmolLM2-135M-Instruct")
+    if isinstance(found, str):
+        pytest.skip(f"cannot fetch SmolLM2: {found}")
+    return found
+
+
 def random_model(family, folder=None, seed=0, **settings):
     """A small fp32 transformers model, also saved in `folder` if one is given.
 
@@ -86,6 +108,36 @@ def random_model(family, folder=None, seed=0, **settings):
     if folder:
         model.save_pretrained(folder)
     return model
+
+
+def random_adapter(model, folder, **settings):
+    """Wraps `model`, in place, in a peft LoRA whose B is not zero, and saves that."""
+    import peft
+    import torch
+
+    torch.manual_seed(0)
+    shape = {"r": 4, "lora_alpha": 12, "target_modules": "all-linear"}
+    adapted = peft.get_peft_model(
+        model, peft.LoraConfig(task_type="CAUSAL_LM", **(shape | settings))
+    )
+    with torch.no_grad():
+        for name, parameter in adapted.named_parameters():
+            if "lora_B" in name:
+                parameter.normal_(0, 0.03)
+    adapted.save_pretrained(folder)
+    return adapted.eval()
+
+
+def logits_of(model, ids):
+    import torch
+
+    with torch.no_grad():
+        return model(torch.tensor([list(ids)])).logits[0].numpy()
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
 
 
 def token_file(path, ids):
