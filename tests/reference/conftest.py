@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -13,6 +14,8 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 # Spinning threads of PyTorch would starve the command that runs beside them.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# PyTorch needs its own C++ runtime, and the first to be loaded wins.
+importlib.import_module("torch")
 
 
 @pytest.fixture(autouse=True)

@@ -231,16 +231,16 @@ def maderix_logits(w, ids, heads, kv_heads, size):
 def test_maderix_checkpoint_continues_with_its_moments(tmp_path):
     torch.manual_seed(0)
     shapes = [
-        (48, 20),
-        (16, 20),
-        (16, 20),
-        (20, 48),
-        (36, 20),
-        (20, 36),
-        (36, 20),
-        (20,),
-        (20,),
-    ] * 2 + [(20,), (300, 20)]
+        (48, 24),
+        (16, 24),
+        (16, 24),
+        (24, 48),
+        (36, 24),
+        (24, 36),
+        (36, 24),
+        (24,),
+        (24,),
+    ] * 2 + [(24,), (300, 24)]
     weights = [(torch.randn(shape) * 0.3 + (len(shape) == 1)).requires_grad_() for shape in shapes]
     state = {
         w: {
@@ -264,7 +264,7 @@ def test_maderix_checkpoint_continues_with_its_moments(tmp_path):
             100,
             2,
             300,
-            20,
+            24,
             36,
             6,
             256,

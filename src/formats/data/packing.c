@@ -1,5 +1,6 @@
-/* Fills sequences with whole rows. Each starts with the longest row left, and where it can ends
- * with one or two that fill it exactly. */
+/* Fills sequences with whole rows, the longest first. Exact fits use short rows up, and without
+ * them middling rows pack badly; so the first sequences just take the longest rows that fit, and
+ * several points for changing over are tried. */
 #include "formats/data/dataset.h"
 
 size_t row_places(const Dataset *d, const Row *row) {
@@ -31,11 +32,24 @@ static size_t choose_size(const Shelves *s, size_t room) {
     return leaving_room ? leaving_room : longest_within(s, room);
 }
 
-static void fill_sequences(Dataset *d, Shelves *s) {
-    size_t placed = 0;
+static void shelve_rows(const Dataset *d, Shelves *s) {
+    memset(s->first, 0, (d->cut.length + 1) * sizeof *s->first);
+    s->shortest = 1;
+    for (size_t i = d->corpus->row_count; i > 0; i--) {
+        size_t places = row_places(d, &d->corpus->rows[i - 1]);
+        s->next[i] = s->first[places];
+        s->first[places] = places ? i : 0;
+    }
+}
+
+static void fill_sequences(Dataset *d, Shelves *s, size_t eighths) {
+    size_t placed = d->count = d->padding = 0, plain_rows = d->corpus->row_count * eighths / 8;
+    shelve_rows(d, s);
     for (size_t size; (size = longest_within(s, d->cut.length)); d->ends[d->count++] = placed) {
         size_t room = d->cut.length;
-        for (; size; size = d->cut.packed ? choose_size(s, room) : 0) {
+        for (; size; size = !d->cut.packed        ? 0
+                            : placed < plain_rows ? longest_within(s, room)
+                                                  : choose_size(s, room)) {
             d->rows[placed++] = s->first[size] - 1;
             s->first[size] = s->next[s->first[size]];
             room -= size;
@@ -46,8 +60,7 @@ static void fill_sequences(Dataset *d, Shelves *s) {
     }
 }
 
-static bool shelve_rows(const Dataset *d, Shelves *s, const anneal_listener *listener,
-                        anneal_error *error) {
+static bool check_rows(const Dataset *d, const anneal_listener *listener, anneal_error *error) {
     const Corpus *c = d->corpus;
     size_t too_long = 0, unused = 0, longest = 0, unused_line = 0;
     for (size_t i = c->row_count; i > 0; i--) {
@@ -57,8 +70,6 @@ static bool shelve_rows(const Dataset *d, Shelves *s, const anneal_listener *lis
         longest = max_size(longest, row->count);
         unused += !places;
         unused_line = places ? unused_line : row->line;
-        s->next[i] = s->first[places];
-        s->first[places] = places ? i : 0;
     }
     if (unused == c->row_count)
         return fail(error, "%s: no row has a target within its first %zu tokens; %s", c->path,
@@ -81,9 +92,15 @@ bool pack_rows(Dataset *d, const anneal_listener *listener, anneal_error *error)
     d->rows = calloc(rows, sizeof *d->rows);
     d->ends = calloc(rows, sizeof *d->ends);
     bool ok = ((s.first && s.next && d->rows && d->ends) || fail_memory(error, "packing rows")) &&
-              shelve_rows(d, &s, listener, error);
+              check_rows(d, listener, error);
+    size_t best = 0, fewest = SIZE_MAX;
+    for (size_t eighths = 0; ok && d->cut.packed && eighths <= 8; eighths++) {
+        fill_sequences(d, &s, eighths);
+        best = d->count < fewest ? eighths : best;
+        fewest = min_size(fewest, d->count);
+    }
     if (ok)
-        fill_sequences(d, &s);
+        fill_sequences(d, &s, best);
     free(s.first);
     free(s.next);
     return ok;

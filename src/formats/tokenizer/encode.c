@@ -176,6 +176,20 @@ static const Added *longest_at(const AddedSet *set, const char *at, const char *
     return longest;
 }
 
+/* 0 unless white space starts here. The reference does not count ASCII's separators. */
+static size_t space_size(const char *at, const char *end) {
+    int32_t code;
+    size_t size = at < end ? utf8_next(at, (size_t)(end - at), &code) : 0;
+    return size && unicode_is_space(code) && (code < 0x1c || code > 0x1f) ? size : 0;
+}
+
+static const char *last_character(Slice text) {
+    const char *at = text.data + text.size - 1;
+    while (utf8_is_continuation(*at))
+        at--;
+    return at;
+}
+
 typedef void Between(Encoder *e, Slice text, bool first);
 
 static void around_added(Encoder *e, const AddedSet *set, Slice text, bool first,
@@ -188,13 +202,13 @@ static void around_added(Encoder *e, const AddedSet *set, Slice text, bool first
             continue;
         }
         Slice before = {start, (size_t)(at - start)};
-        if (added->strips_left)
-            utf8_trim_end(before.data, &before.size);
+        while (added->strips_left && before.size && space_size(last_character(before), end))
+            before.size = (size_t)(last_character(before) - start);
         between(e, before, first && start == text.data);
         ids_add(&e->out->ids, added->id);
         at += added->text.size;
-        if (added->strips_right)
-            utf8_trim_start(&at, &(size_t){(size_t)(end - at)});
+        while (added->strips_right && space_size(at, end))
+            at += space_size(at, end);
         start = at;
     }
     between(e, (Slice){start, (size_t)(end - start)}, first && start == text.data);
