@@ -91,7 +91,7 @@ static bool time_training(Job *job, anneal_error *error) {
             : NULL;
     anneal_meter *meter = anneal_meter_open();
     double start = 0, peak, timed = (double)(UPDATES * bench_accum);
-    bool ok = trainer != NULL;
+    bool ok = trainer && anneal_trainer_tune(trainer, error);
     for (uint64_t step = 0; ok && step < options.steps; step++) {
         if (step == WARM_UP * bench_accum) {
             anneal_meter_read(meter);

@@ -80,6 +80,10 @@ static bool show_plan(Job *job, anneal_error *error) {
     if (!open_device(job, error) || !job_open(job, common.model, &model, error) ||
         !run_options_settle(job->model, error))
         return false;
+    if (run_options.compact && !((common.data || refuse(error, "--compact-vocab needs --data D")) &&
+                                 job_open_data(job, &job->data, common.data, error)))
+        return false;
+    run_options.train.compact_vocabulary = job->data;
     run_options.train.packed = anneal_model_has_adapter(job->model);
     anneal_plan *plan = anneal_plan_create(job->model, job->device, &run_options.train, error);
     bool ok = plan && (!emit || anneal_plan_emit(plan, emit, dialect, error));

@@ -14,6 +14,7 @@ static const char *const run_files[] = {
     "checkpoints",
     "metrics.jsonl",
     "loss.svg",
+    "best",
     "model.safetensors",
     "model.safetensors.index.json",
     "config.json",
@@ -101,7 +102,8 @@ bool run_folder_contains(const RunFolder *f, const char *path) {
     size_t length = folder ? strlen(folder) : 0;
     bool within = folder && real && strncmp(real, folder, length) == 0;
     within = within && (!real[length] ||
-                        strncmp(real + length, "/checkpoints/", strlen("/checkpoints/")) == 0);
+                        strncmp(real + length, "/checkpoints/", strlen("/checkpoints/")) == 0 ||
+                        strcmp(real + length, "/best") == 0);
     free(folder);
     free(real);
     return within;

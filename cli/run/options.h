@@ -5,11 +5,11 @@
 
 typedef struct RunOptions {
     anneal_train_options train;
-    const char *out, *valid, *loss_scale, *dtype;
+    const char *out, *valid, *loss_scale, *dtype, *sample, *sample_chat;
     uint64_t save_every, eval_every;
     size_t lora_rank;
     double minutes, lora_alpha;
-    bool scratch, resume, overwrite, narrow_base;
+    bool scratch, resume, overwrite, narrow_base, compact;
 } RunOptions;
 
 extern RunOptions run_options;

@@ -55,15 +55,10 @@ void progress_show(Progress *p, const anneal_step *step) {
     p->loss_sum = p->tokens = p->ms = 0;
 }
 
-typedef struct Share {
-    const char *key, *label;
-    size_t offset;
-} Share;
-
 #define SHARE(field, label)                                                                        \
     { #field, label, offsetof(anneal_report, field) }
 
-static const Share shares[] = {
+const Share shares[] = {
     SHARE(engine_ms, "waiting for dispatches"),
     SHARE(transfer_ms, "copies to and from surfaces"),
     SHARE(product_ms, "matrix products on the host"),
@@ -71,6 +66,7 @@ static const Share shares[] = {
     SHARE(other_ms, "norms, loss and other kernels"),
     SHARE(waiting_ms, "waiting for weight gradients"),
     SHARE(update_ms, "optimizer"),
+    {0},
 };
 
 static double share_ms(const anneal_report *report, const Share *share) {
@@ -102,7 +98,7 @@ json_t *report_record(const anneal_report *r, const char *device, double wall_se
     record_number(record, "ms_per_step", ratio(r->train_ms, (double)r->steps));
     record_number(record, "tflops", ratio(r->model_flops, r->train_ms * 1e9));
     record_count(record, "peak_memory_bytes", peak_memory_bytes());
-    for (size_t i = 0; i < COUNT(shares); i++)
+    for (size_t i = 0; i < COUNT(shares) - 1; i++)
         record_number(record, shares[i].key, share_ms(r, &shares[i]));
     return record;
 }
@@ -120,7 +116,7 @@ void print_report(const anneal_report *r, const char *device, double wall_second
     printf("Compile time  %.1f s for %" PRIu64 " programs, with their self-test\n",
            r->compile_ms / 1e3, r->compiles);
     printf("Train time    %.1f s\n", r->train_ms / 1e3);
-    for (size_t i = 0; i < COUNT(shares); i++)
+    for (size_t i = 0; i < COUNT(shares) - 1; i++)
         if (ratio(share_ms(r, &shares[i]), r->train_ms) >= 0.0005)
             printf("  %5.1f%%      %s\n", 100 * share_ms(r, &shares[i]) / r->train_ms,
                    shares[i].label);

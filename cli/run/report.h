@@ -16,3 +16,11 @@ typedef struct Progress {
 } Progress;
 
 void progress_show(Progress *progress, const anneal_step *step);
+
+/* The parts of a step's time. The last has no key. */
+typedef struct Share {
+    const char *key, *label;
+    size_t offset;
+} Share;
+
+extern const Share shares[];

@@ -8,6 +8,16 @@
 #include "model.h"
 #include "plan.h"
 
+/* Processes that train one model together, each on its own `batch` sequences of every step. All
+ * make the same calls on their trainers, and only rank 0 writes checkpoints. */
+typedef struct anneal_group {
+    size_t rank, count;
+    /* Replaces floats, or doubles, with their sums over the ranks. It is called from more than one
+     * thread, one call at a time. */
+    bool (*sum)(void *values, size_t count, bool doubles, void *context);
+    void *context;
+} anneal_group;
+
 /* A step is one forward and backward pass over one batch. An update follows every `accum` steps
  * and the last one, with the mean gradient over all targets since the update before.
  * A NULL string takes the first choice. Messages go to the device's listener. */
@@ -29,6 +39,11 @@ typedef struct anneal_train_options {
     double epochs;      /* above 0, this sets the steps */
     const char *quantize; /* these two as in anneal_generator_options; only for anneal_evaluate */
     const anneal_data *calibration;
+    /* Trains the softmax over only the ids in this data, which must be the training data. The
+     * steps' losses are then lower than over the whole vocabulary; evaluation still uses the whole.
+     */
+    const anneal_data *compact_vocabulary;
+    const anneal_group *group; /* NULL to train alone */
 } anneal_train_options;
 
 #define ANNEAL_TRAIN_OPTIONS                                                                       \
@@ -74,6 +89,10 @@ typedef struct anneal_step {
  * any other failure, such as divergence, it refuses to save. */
 ANNEAL_API const anneal_step *anneal_trainer_step(anneal_trainer *trainer, anneal_error *error);
 
+/* Before the first step: times the choices that "auto" otherwise makes by estimate, and remembers
+ * the best for this job on this machine. Does nothing on "cpu" and "sim". */
+ANNEAL_API bool anneal_trainer_tune(anneal_trainer *trainer, anneal_error *error);
+
 typedef struct anneal_score {
     double loss; /* the mean over every target */
     uint64_t tokens;
@@ -84,7 +103,7 @@ typedef struct anneal_score {
 ANNEAL_API bool anneal_trainer_evaluate(anneal_trainer *trainer, const anneal_data *data,
                                         anneal_score *score, anneal_error *error);
 
-/* Adds a checkpoint under DIRECTORY/checkpoints, whole or not at all, and keeps the one before. */
+/* Adds a checkpoint under DIRECTORY/checkpoints, whole or not at all, and keeps two before it. */
 ANNEAL_API bool anneal_trainer_save(anneal_trainer *trainer, const char *directory,
                                     anneal_error *error);
 
@@ -106,6 +125,7 @@ typedef struct anneal_report {
     double engine_ms, transfer_ms, product_ms, attention_ms, other_ms, waiting_ms, update_ms;
     const anneal_cost *cost; /* of a step in the present plan */
     uint64_t total_steps;
+    double checkpoint_bytes;
     double steps_in_epoch;
     double padding; /* the share of a sequence that holds no row, on average */
 } anneal_report;

@@ -7,6 +7,7 @@ struct anneal_plan {
     Pass *pass;
     Model *model;
     bool bakes;
+    Compact compact;
 };
 
 anneal_plan *anneal_plan_create(anneal_model *model, anneal_device *device,
@@ -23,12 +24,16 @@ anneal_plan *anneal_plan_create(anneal_model *model, anneal_device *device,
     if (!plan)
         return NULL;
     model_set_trainable(model->model, true);
-    *plan = (anneal_plan){pass_create(&device->runtime, model->model, &shape, error), model->model,
-                          shape.static_pipeline || model->model->lora_rank};
+    *plan = (anneal_plan){NULL, model->model,
+                          .bakes = shape.static_pipeline || model->model->lora_rank};
+    const anneal_data *data = options.compact_vocabulary;
+    if (!data || compact_create(&plan->compact, model->model, &data->corpus, error))
+        plan->pass =
+            pass_create(&device->runtime, data ? &plan->compact.view : model->model, &shape, error);
     model_set_trainable(model->model, false);
     if (plan->pass)
         return plan;
-    free(plan);
+    anneal_plan_free(plan);
     return NULL;
 }
 
@@ -42,12 +47,15 @@ bool anneal_plan_emit(anneal_plan *plan, const char *directory, const char *dial
     size_t choice;
     return require(plan, error) && require(directory, error) &&
            options_choose(&choice, "the dialect", dialect, names, COUNT(names), error) &&
-           (!plan->bakes || model_load_weights(plan->model, error)) &&
+           (!plan->bakes || (model_load_weights(plan->model, error) &&
+                             (!plan->compact.whole || compact_gather(&plan->compact, error)))) &&
            pass_emit(plan->pass, (Dialect)choice, directory, error);
 }
 
 void anneal_plan_free(anneal_plan *plan) {
-    if (plan)
-        pass_free(plan->pass);
+    if (!plan)
+        return;
+    pass_free(plan->pass);
+    compact_free(&plan->compact);
     free(plan);
 }

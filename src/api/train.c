@@ -27,7 +27,9 @@ anneal_trainer *anneal_trainer_create(anneal_model *model, anneal_device *device
     trainer->model = model;
     model->has_trainer = true;
     trainer->awake = stay_awake(&device->runtime.listener);
-    if (trainer_start(&trainer->trainer, model->model, &device->runtime, &data->corpus, &options,
+    if ((!options.compact_vocabulary || options.compact_vocabulary == data ||
+         fail_option(error, "a compact vocabulary must be the training data's")) &&
+        trainer_start(&trainer->trainer, model->model, &device->runtime, &data->corpus, &options,
                       error))
         return trainer;
     anneal_trainer_free(trainer);
@@ -48,6 +50,10 @@ const anneal_step *anneal_trainer_step(anneal_trainer *trainer, anneal_error *er
     return require(trainer, error) && trainer_step(&trainer->trainer, error)
                ? &trainer->trainer.latest
                : NULL;
+}
+
+bool anneal_trainer_tune(anneal_trainer *trainer, anneal_error *error) {
+    return require(trainer, error) && trainer_tune(&trainer->trainer, error);
 }
 
 bool anneal_trainer_evaluate(anneal_trainer *trainer, const anneal_data *data, anneal_score *score,
@@ -94,10 +100,12 @@ bool anneal_evaluate(anneal_model *model, anneal_device *device, const anneal_da
     shape.steps = precision.steps;
     Pass *pass = ok ? pass_create(runtime, model->model, &shape, error) : NULL;
     ok = pass &&
-         score_corpus(pass, &shape, model->model, &data->corpus, &runtime->listener, NULL, error) &&
+         score_corpus(pass, &shape, model->model, &data->corpus, NULL, &runtime->listener, NULL,
+                      error) &&
          memory_check(pass_cost(pass)->memory_bytes, "evaluating this model",
                       "try a smaller model, --batch or --seq", error) &&
-         score_corpus(pass, &shape, model->model, &data->corpus, &runtime->listener, score, error);
+         score_corpus(pass, &shape, model->model, &data->corpus, NULL, &runtime->listener, score,
+                      error);
     pass_free(pass);
     precision_free(&precision);
     return ok;

@@ -131,3 +131,6 @@ double model_trainable_count(const Model *model);
 /* Gives every parameter its `data`, and names any that is not finite. Values that are already in
  * memory are kept. Trainable parameters and vectors are fp32; the rest keep their file's type. */
 bool model_load_weights(Model *model, anneal_error *error);
+
+/* Of the values in memory: those that train, or the others. It may be stored. */
+uint64_t model_hash(const Model *model, bool trainable);

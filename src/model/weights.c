@@ -115,3 +115,13 @@ bool model_load_weights(Model *model, anneal_error *error) {
             return false;
     return true;
 }
+
+uint64_t model_hash(const Model *model, bool trainable) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < model->weight_count; i++) {
+        const Parameter *p = &model->weights[i]->parameter;
+        if (p->trainable == trainable)
+            hash = hash_bytes(p->data, shape_count(p->shape) * dtype_size(p->dtype), hash);
+    }
+    return hash;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "anneal/plan.h"
+#include "base/lane.h"
 #include "cpu/cpu.h"
 #include "model/transformer.h"
 #include "pass/runtime.h"
@@ -72,6 +73,10 @@ typedef struct Step {
     const Batch *next; /* if no update comes first; its forward pass may overlap this backward */
     bool accumulate;   /* add to the gradients; otherwise replace them */
     Scaling scaling;
+    /* Optional. Hears that the gradients of the layers from `layer` on will be complete once the
+     * background lane has reached the ticket. */
+    void (*layers_done)(void *context, size_t layer, Lane *background, uint64_t ticket);
+    void *context;
 } Step;
 
 typedef struct StepResult {
@@ -84,6 +89,10 @@ typedef struct StepResult {
 
 /* May leave weight gradients in the background. A failure leaves the weights untouched. */
 bool pass_step(Pass *pass, const Step *step, StepResult *result, anneal_error *error);
+
+/* Times the ways of sharing weight gradients, and keeps the best, for later passes too. It spoils
+ * the gradients. */
+bool pass_tune(Pass *pass, const Step *step, anneal_error *error);
 
 /* Returns when every gradient is complete. */
 void pass_wait(Pass *pass);

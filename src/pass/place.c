@@ -139,26 +139,6 @@ bool pass_replan(Pass *pass, anneal_error *error) {
     }
 }
 
-/* Tries the engine with each quarter of the layers, so that it and the host finish together. */
-static bool share_weight_gradients(Pass *pass, anneal_error *error) {
-    size_t all = pass->model->config.layers + 1, best = 0;
-    WeightGradients asked = pass->options.weight_gradients;
-    double best_ms = INFINITY;
-    bool searching = asked == WEIGHT_GRADIENTS_AUTO && pass->choices.fast &&
-                     pass->options.training && !pass->options.static_pipeline;
-    for (size_t quarters = 0; searching && quarters <= 4; quarters++) {
-        pass->choices.engine_dw_layers = all * quarters / 4;
-        if (!pass_replan(pass, error))
-            return false;
-        if (pass->cost.estimated_ms < best_ms) {
-            best_ms = pass->cost.estimated_ms;
-            best = pass->choices.engine_dw_layers;
-        }
-    }
-    pass->choices.engine_dw_layers = asked == WEIGHT_GRADIENTS_ENGINE ? all : best;
-    return pass_replan(pass, error);
-}
-
 /* Constants run faster than inputs, but each layer then needs programs of its own. */
 void pass_choose_baked_layers(Pass *pass) {
     const Device *device = pass->runtime->device;
@@ -211,7 +191,7 @@ static bool plan_pass(Pass *pass, anneal_error *error) {
     if (o->training)
         graph_differentiate(&pass->graph, o->recompute);
     pass->choices.fast = device && pass->runtime->profile != PROFILE_PORTABLE;
-    if (!graph_check(&pass->graph, error) || !share_weight_gradients(pass, error))
+    if (!graph_check(&pass->graph, error) || !pass_share_weight_gradients(pass, error))
         return false;
     return !device || pass->cost.programs <= device->compile_budget ||
            fail(error, "a step needs %zu programs, and a process may compile only %zu%s",

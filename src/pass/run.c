@@ -11,7 +11,7 @@
 typedef struct Cursor {
     Slate *slate;
     size_t at, end;
-    const Scaling *scaling;
+    const Step *step; /* going backward */
     Flight flight;
     uint64_t ticket; /* of the dispatch that is in flight, or 0 */
     float peak[PART_COUNT];
@@ -51,8 +51,8 @@ static void run_on_host(Pass *pass, Slate *slate, const PlanStep *step, double *
 
 /* A power of two, so that scaling and unscaling round nothing. */
 static float gradient_scale(const Cursor *c, Part part) {
-    float scale = c->scaling->scale[part];
-    if (!c->scaling->normalize)
+    float scale = c->step->scaling.scale[part];
+    if (!c->step->scaling.normalize)
         return scale / (float)max_size(c->slate->frame.targets, 1);
     float peak = flight_incoming_peak(&c->flight);
     return peak > 1e-25f && isfinite(peak) ? ldexpf(scale, -ilogbf(peak) - 1) : 1;
@@ -102,6 +102,9 @@ static bool advance(Pass *pass, Cursor *c) {
         return false;
     for (; !is_done(c); c->at++) {
         const PlanStep *step = &pass->plan.steps[c->at];
+        if (c->step && c->step->layers_done && step->scope.part == PART_FFN)
+            c->step->layers_done(c->step->context, step->scope.index + 1, pass->background,
+                                 max_size(pass->slates[0].ticket, pass->slates[1].ticket));
         if (step->place == PLACE_ENGINE)
             return take_off(pass, c, &since);
         run_on_host(pass, c->slate, step, &since);
@@ -185,8 +188,7 @@ bool pass_step(Pass *pass, const Step *step, StepResult *result, anneal_error *e
         return false;
     slate->frame.accumulate = step->accumulate;
     pass->next_slate = (pass->next_slate + 1) % pass->engine.frame_count;
-    Cursor cursors[2] = {
-        {slate, pass->plan.forward_count, pass->plan.step_count, .scaling = &step->scaling}};
+    Cursor cursors[2] = {{slate, pass->plan.forward_count, pass->plan.step_count, .step = step}};
     bool ahead = step->next && pass_overlaps(pass);
     if (ahead)
         cursors[1] = begin_forward(pass, &pass->slates[pass->next_slate], step->next);

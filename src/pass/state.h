@@ -67,6 +67,9 @@ void pass_choose_baked_layers(Pass *pass);
 /* The first dispatch from `index` on whose program no earlier one has; NULL if there is none. */
 Dispatch *pass_next_program(const Pass *pass, size_t *index);
 
+/* In share.c; it ends with a plan. */
+bool pass_share_weight_gradients(Pass *pass, anneal_error *error);
+
 /* In cost.c. */
 bool pass_count_cost(Pass *pass);
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* The simulator's answers depend on its options, and cost nothing to get again. */
-static bool remembers(const Device *device) {
+bool remembers(const Device *device) {
     return strcmp(device->name, "sim") != 0;
 }
 
@@ -43,6 +43,33 @@ bool verdict_record_failure(const Device *device, uint64_t identity, Dialect dia
     return !remembers(device) ||
            (find_folder(&folder, device, error) && directory_create(folder.text, error) &&
             file_replace(verdict_path(&folder, identity, dialect).text, "", 0, error));
+}
+
+static bool find_choice(Path *path, const Device *device, uint64_t job, anneal_error *error) {
+    char name[32];
+    snprintf(name, sizeof name, "%016" PRIx64 ".measured", job);
+    if (!find_folder(path, device, error))
+        return false;
+    *path = path_join(path->text, name);
+    return true;
+}
+
+bool measured_choice(const Device *device, uint64_t job, size_t *choice) {
+    Path path;
+    MappedFile file = {0};
+    bool found = remembers(device) && find_choice(&path, device, job, NULL) &&
+                 file_map(&file, path.text, NULL) && file.size == 1;
+    if (found)
+        *choice = *file.data;
+    file_unmap(&file);
+    return found;
+}
+
+bool record_choice(const Device *device, uint64_t job, size_t choice, anneal_error *error) {
+    Path path;
+    return find_choice(&path, device, job, error) &&
+           directory_create(path_parent(path.text).text, error) &&
+           file_replace(path.text, &(unsigned char){(unsigned char)choice}, 1, error);
 }
 
 bool verdicts_forget(const Device *device, anneal_error *error) {

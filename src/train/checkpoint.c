@@ -98,23 +98,11 @@ static Hex hash_json(const json_t *json) {
 }
 
 static Hex hash_weights(const Trainer *t) {
-    uint64_t value = 0;
-    for (size_t i = 0; i < t->optimizer.count; i++) {
-        const Parameter *p = t->optimizer.moments[i].parameter;
-        value = hash_bytes(p->data, shape_count(p->shape) * sizeof(float), value);
-    }
-    return hex(value);
+    return hex(model_hash(t->model, true));
 }
 
 static Hex hash_base(Trainer *t) {
-    bool known = t->base_hash != 0;
-    for (size_t i = 0; !known && i < t->model->weight_count; i++) {
-        const Parameter *p = &t->model->weights[i]->parameter;
-        if (!p->trainable)
-            t->base_hash =
-                hash_bytes(p->data, shape_count(p->shape) * dtype_size(p->dtype), t->base_hash);
-    }
-    return hex(t->base_hash);
+    return hex(t->base_hash = t->base_hash ? t->base_hash : model_hash(t->model, false));
 }
 
 /* The gradients matter only between a step and its update. */
@@ -153,7 +141,8 @@ static bool write_optimizer(const Trainer *t, const char *path, anneal_error *er
 static json_t *describe_data(const Trainer *t) {
     return json_pack("{ss sI sI ss}", "data", hex(t->dataset.corpus->fingerprint).text, "seq",
                      (json_int_t)t->dataset.cut.length, "batch",
-                     (json_int_t)t->shape.sequences.batch, "seed", hex(t->seed).text);
+                     (json_int_t)(t->shape.sequences.batch * t->team.group.count), "seed",
+                     hex(t->seed).text);
 }
 
 static json_t *field_to_json(const Field *f) {
@@ -164,7 +153,7 @@ static json_t *field_to_json(const Field *f) {
 }
 
 bool checkpoint_write(Trainer *t, const char *folder, anneal_error *error) {
-    pass_wait(t->pass);
+
     if (!(t->model->lora_rank ? adapter_save(t->model, folder, ADAPTER_PEFT, error)
                               : save_unfolded(t->model, folder, error)) ||
         !write_optimizer(t, path_join(folder, "optimizer.safetensors").text, error))

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { KEPT = 2 };
+enum { KEPT = 3 };
 
 /* The highest number under `limit`, or 0 if there is none. */
 static uint64_t highest_below(const Path *parent, uint64_t limit, Path *path) {
@@ -38,7 +38,11 @@ static bool prune(const Path *parent, const Path *partial, anneal_error *error) 
 
 bool checkpoints_add(Trainer *t, const char *directory, anneal_error *error) {
     if (t->broken)
-        return fail(error, "a run that has diverged is not saved");
+        return fail(error, "a run that has diverged or lost its other ranks is not saved");
+    if (!trainer_pool_gradients(t, error))
+        return false;
+    if (t->team.group.rank > 0)
+        return true;
     Path parent = path_join(directory, "checkpoints"), partial = path_join(parent.text, "partial"),
          latest;
     char name[64];

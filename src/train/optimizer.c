@@ -67,8 +67,8 @@ bool optimizer_import(Optimizer *o, anneal_error *error) {
         const Weight *w = weight_of(m->parameter);
         size_t count = shape_count(m->parameter->shape);
         weight_read(w, w->moments, m->mean, 0, count);
-        weight_read(w, w->moments + count, m->variance, 0, count);
-        file_drop_pages(w->moments, 2 * count * sizeof(float));
+        weight_read(w, w->moments + w->stored->size / sizeof(float), m->variance, 0, count);
+        file_drop_pages(w->moments, 2 * w->stored->size);
         if (!isfinite(kernels()->peak(m->mean, DTYPE_F32, count) +
                       kernels()->peak(m->variance, DTYPE_F32, count)))
             return fail(error, "%s: the moments of %s hold NaN or infinity", w->file,

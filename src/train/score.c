@@ -4,7 +4,8 @@
 #include <math.h>
 
 bool score_corpus(Pass *pass, const PassOptions *shape, const Model *model, const Corpus *corpus,
-                  const anneal_listener *listener, anneal_score *score, anneal_error *error) {
+                  Team *team, const anneal_listener *listener, anneal_score *score,
+                  anneal_error *error) {
     Sequences s = shape->sequences;
     Dataset dataset;
     bool ok =
@@ -12,23 +13,36 @@ bool score_corpus(Pass *pass, const PassOptions *shape, const Model *model, cons
                     score ? NULL : listener, error);
     Batch batch = batch_create(s.batch * s.length);
     ok = ok && (batch.ids || fail_memory(error, "for a batch"));
-    double sum = 0;
-    uint64_t targets = 0;
-    for (size_t first = 0; ok && score && first < dataset.count; first += s.batch) {
+    StepResult total = {0};
+    anneal_group group = team ? team->group : (anneal_group){.count = 1};
+    for (size_t first = group.rank * s.batch; ok && score && first < dataset.count;
+         first += group.count * s.batch) {
         for (size_t slot = 0; slot < s.batch; slot++)
             dataset_read(&dataset, first + slot, &batch, slot);
         StepResult result = {0};
         ok = pass_evaluate(pass, &batch, &result, error) &&
              (isfinite(result.loss_sum) ||
               fail(error, "the loss on %s is not finite", corpus->path));
-        sum += result.loss_sum;
-        targets += result.targets;
+        total.loss_sum += result.loss_sum;
+        total.targets += result.targets;
         tell_progress(listener, "evaluating", min_size(first + s.batch, dataset.count),
                       dataset.count);
     }
     free(batch.ids);
     dataset_free(&dataset);
-    if (ok && score)
-        *score = (anneal_score){sum / (double)targets, targets};
+    if (ok && score && (ok = !team || team_merge(team, &total, error)))
+        *score = (anneal_score){total.loss_sum / (double)total.targets, total.targets};
+    return ok;
+}
+
+bool trainer_evaluate(Trainer *t, const Corpus *corpus, anneal_score *score, anneal_error *error) {
+    PassOptions shape = {t->shape.sequences, .accumulation = 1};
+    bool own_pass = t->compact.whole && score;
+    Pass *pass = own_pass ? pass_create(t->runtime, t->model, &shape, error) : t->pass;
+    bool ok =
+        pass && (!score || own_pass || trainer_prepare(t, error)) &&
+        score_corpus(pass, &shape, t->model, corpus, &t->team, &t->runtime->listener, score, error);
+    if (own_pass)
+        pass_free(pass);
     return ok;
 }

@@ -1,9 +1,7 @@
 #include "train/trainer.h"
 
 #include "base/clock.h"
-#include "base/memory.h"
-#include "base/options.h"
-#include "train/checkpoint.h"
+
 #include "train/loss_scale.h"
 
 #include <inttypes.h>
@@ -11,99 +9,17 @@
 
 enum { MAX_SKIPS_IN_A_ROW = 10 };
 
-bool pass_options_from(PassOptions *shape, const anneal_train_options *o, bool training,
-                       bool packed, anneal_error *error) {
-    static const char *const pipelines[] = {"dynamic", "static"};
-    static const char *const places[] = {"auto", "host", "engine"};
-    size_t is_static, place;
-    if (!options_choose(&is_static, "the pipeline", o->pipeline, pipelines, COUNT(pipelines),
-                        error) ||
-        !options_choose(&place, "the weight gradients' place", o->weight_grads, places,
-                        COUNT(places), error))
-        return false;
-    *shape = (PassOptions){
-        .sequences = {o->batch, o->seq, packed},
-        .training = training,
-        .accumulation = training ? o->accum : 1,
-        .weight_gradients = (WeightGradients)place,
-        .static_pipeline = is_static,
-        .engine_extras = !o->no_ane_extras,
-        .recompute = o->recompute,
-    };
-    return shape->accumulation > 0 || fail_option(error, "accum must be at least 1");
-}
-
-static bool allocate(Trainer *t, anneal_error *error) {
-    for (size_t i = 0; i < COUNT(t->batches); i++)
-        if (!(t->batches[i] = batch_create(t->shape.sequences.batch * t->dataset.cut.length)).ids)
-            return fail_memory(error, "for a batch");
-    return model_load_weights(t->model, error) &&
-           optimizer_allocate(&t->optimizer, t->model, error);
-}
-
-static bool prepare(Trainer *t, anneal_error *error) {
-    PassTimes before = pass_times(t->pass);
-    bool ok = pass_prepare(t->pass, error);
-    PassTimes after = pass_times(t->pass);
-    t->totals.compile_ms += after.compile_ms - before.compile_ms;
-    t->totals.compiles += after.compiles - before.compiles;
-    return ok;
-}
-
-static bool cut_data(Trainer *t, const Corpus *corpus, const anneal_train_options *o,
-                     anneal_error *error) {
-    const Dataset *d = &t->dataset;
-    if (!dataset_cut(&t->dataset, corpus, (Cut){o->seq, t->model->config.vocabulary, true, true},
-                     &t->runtime->listener, error))
-        return false;
-    t->totals.padding = (double)d->padding / (double)(d->count * o->seq);
-    t->totals.steps_in_epoch = (double)d->count / (double)o->batch;
-    double steps = ceil(o->epochs * t->totals.steps_in_epoch);
-    if (!(steps >= 0 && steps < 1e12))
-        return fail_option(error, "%g epochs are out of range", o->epochs);
-    t->totals.total_steps = t->optimizer.steps = steps > 0 ? (uint64_t)steps : o->steps;
-    return true;
-}
-
-static bool resume(Trainer *t, const char *checkpoint, anneal_error *error) {
-    if (checkpoint)
-        return checkpoint_restore(t, checkpoint, error);
-    if (t->model->lora_rank || !t->model->earlier_updates)
-        return true;
-    t->earlier_updates = t->model->earlier_updates;
-    tell_notice(&t->runtime->listener, "Adam continues from the %" PRIu64 " updates in %s",
-                t->earlier_updates, t->model->source);
-    return optimizer_import(&t->optimizer, error);
-}
-
-bool trainer_start(Trainer *t, Model *model, Runtime *runtime, const Corpus *corpus,
-                   const anneal_train_options *o, anneal_error *error) {
-    *t = (Trainer){model, runtime, .seed = o->seed, .scaling = loss_scale_start(o->loss_scale)};
-    model_set_trainable(model, true);
-    return optimizer_configure(&t->optimizer, o, error) &&
-           pass_options_from(&t->shape, o, true, corpus->rows != NULL, error) &&
-           model_set_residual_scale(model, o->residual_scale, error) &&
-           (t->pass = pass_create(runtime, model, &t->shape, error)) &&
-           cut_data(t, corpus, o, error) &&
-           memory_check(pass_cost(t->pass)->memory_bytes, "training this model",
-                        "try --lora 8, a smaller --batch or --seq, or --recompute", error) &&
-           allocate(t, error) && resume(t, o->checkpoint, error) && prepare(t, error);
-}
-
-void trainer_free(Trainer *t) {
-    pass_free(t->pass);
-    dataset_free(&t->dataset);
-    optimizer_free(&t->optimizer);
-    for (size_t i = 0; i < COUNT(t->batches); i++)
-        free(t->batches[i].ids);
-}
+#define DIVERGED 5.0 /* times the loss of a uniform guess */
 
 static const Batch *batch_for(const Trainer *t, uint64_t step) {
     const Batch *batch = &t->batches[step % COUNT(t->batches)];
     size_t size = t->shape.sequences.batch;
+    uint64_t first = ((step - 1) * t->team.group.count + t->team.group.rank) * size;
     for (size_t slot = 0; slot < size; slot++)
-        dataset_read(&t->dataset, dataset_shuffled(&t->dataset, t->seed, (step - 1) * size + slot),
-                     batch, slot);
+        dataset_read(&t->dataset, dataset_shuffled(&t->dataset, t->seed, first + slot), batch,
+                     slot);
+    if (t->compact.whole)
+        compact_translate(&t->compact, batch, size * t->dataset.cut.length);
     return batch;
 }
 
@@ -135,6 +51,8 @@ static bool update(Trainer *t, anneal_error *error) {
     for (size_t part = 0; part < PART_COUNT; part++)
         overflowed |= isinf(pending.peak[part]) != 0;
     pass_wait(t->pass);
+    if ((t->broken = !team_sum_gradients(&t->team, error)))
+        return false;
     t->pending = (Pending){0};
     loss_scale_adapt(&t->scaling, pending.peak, t->totals.updates == 0);
     if (overflowed)
@@ -147,6 +65,8 @@ static bool update(Trainer *t, anneal_error *error) {
     optimizer_update(&t->optimizer, pool, t->latest.lr, t->earlier_updates + ++t->totals.updates,
                      pending.targets, norm);
     pass_weights_changed(t->pass);
+    if (t->compact.whole)
+        compact_scatter(&t->compact);
     t->totals.update_ms += clock_ms() - start;
     t->skips_in_a_row = 0;
     return t->latest.updated = true;
@@ -170,6 +90,7 @@ static void add_times(anneal_report *totals, PassTimes before, PassTimes after) 
 /* A step that stopped half way has spoilt the gradients, and the steps that share them. */
 static bool roll_back(Trainer *t, const anneal_error *why, anneal_error *error) {
     pass_wait(t->pass);
+    t->broken = t->team.group.count > 1; /* the others have gone on */
     if (why->code != ANNEAL_COMPILE_LIMIT) {
         t->totals.steps -= t->pending.steps;
         t->totals.tokens -= t->pending.targets;
@@ -181,7 +102,7 @@ static bool roll_back(Trainer *t, const anneal_error *why, anneal_error *error) 
 static void gather(Trainer *t, const StepResult *result) {
     t->totals.steps++;
     t->totals.tokens += result->targets;
-    t->totals.model_flops += pass_cost(t->pass)->model_flops;
+    t->totals.model_flops += pass_cost(t->pass)->model_flops * (double)t->team.group.count;
     t->pending.steps++;
     t->pending.targets += result->targets;
     for (size_t part = 0; part < PART_COUNT; part++) {
@@ -201,16 +122,22 @@ bool trainer_step(Trainer *t, anneal_error *error) {
     double start = clock_ms();
     PassTimes before = pass_times(t->pass);
 
-    Step step = {batch_for(t, number), updating ? NULL : batch_for(t, number + 1),
-                 t->pending.steps > 0, t->scaling};
+    Step step = {
+        batch_for(t, number), updating ? NULL : batch_for(t, number + 1), t->pending.steps > 0,
+        t->scaling,           updating ? team_send_layers : NULL,         &t->team};
     StepResult result;
     anneal_error why;
     if (!pass_step(t->pass, &step, &result, &why))
         return roll_back(t, &why, error);
+    if ((t->broken = !team_merge(&t->team, &result, error)))
+        return false;
     t->latest = (anneal_step){number, result.loss_sum / (double)result.targets, result.targets,
                               .lr = optimizer_rate(&t->optimizer, number)};
     if (!isfinite(result.loss_sum))
         return diverged(t, "the loss is not finite", error);
+    if (t->totals.updates &&
+        t->latest.loss > DIVERGED * log(fmax((double)t->model->config.vocabulary, 256)))
+        return diverged(t, "the loss is far above that of guessing", error);
     gather(t, &result);
     if (updating && !update(t, error))
         return false;
@@ -223,7 +150,24 @@ bool trainer_step(Trainer *t, anneal_error *error) {
     return true;
 }
 
-bool trainer_evaluate(Trainer *t, const Corpus *corpus, anneal_score *score, anneal_error *error) {
-    return (!score || prepare(t, error)) &&
-           score_corpus(t->pass, &t->shape, t->model, corpus, &t->runtime->listener, score, error);
+bool trainer_tune(Trainer *t, anneal_error *error) {
+    return (!t->pending.steps ||
+            fail_option(error,
+                        "tuning would spoil the gradients of the steps since the last update")) &&
+           pass_tune(t->pass, &(Step){batch_for(t, 1), .scaling = t->scaling}, error);
+}
+
+void trainer_leave_gradients_to_first(Trainer *t) {
+    for (size_t i = 0; t->team.group.rank > 0 && i < t->optimizer.count; i++) {
+        const Parameter *p = t->optimizer.moments[i].parameter;
+        memset(p->gradient, 0, shape_count(p->shape) * sizeof *p->gradient);
+    }
+}
+
+bool trainer_pool_gradients(Trainer *t, anneal_error *error) {
+    pass_wait(t->pass);
+    if (t->pending.steps && !team_sum_gradients(&t->team, error))
+        return false;
+    trainer_leave_gradients_to_first(t);
+    return true;
 }

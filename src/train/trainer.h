@@ -3,7 +3,9 @@
 
 #include "formats/data/dataset.h"
 #include "pass/pass.h"
+#include "train/compact.h"
 #include "train/optimizer.h"
+#include "train/team.h"
 
 /* What has been gathered since the latest update. */
 typedef struct Pending {
@@ -12,8 +14,10 @@ typedef struct Pending {
 } Pending;
 
 typedef struct Trainer {
-    Model *model;
+    Model *model; /* the whole of it, where `compact` is in use */
     Runtime *runtime;
+    Compact compact;
+    Team team;
     Pass *pass;
     PassOptions shape;
     Dataset dataset;
@@ -43,9 +47,19 @@ bool trainer_start(Trainer *trainer, Model *model, Runtime *runtime, const Corpu
 void trainer_free(Trainer *trainer);
 
 bool trainer_step(Trainer *trainer, anneal_error *error);
+bool trainer_tune(Trainer *trainer, anneal_error *error);
+
+/* Moves every rank's pending gradients to rank 0, so that a checkpoint suits any number of ranks.
+ */
+bool trainer_pool_gradients(Trainer *trainer, anneal_error *error);
+
+/* For start.c. */
+bool trainer_prepare(Trainer *trainer, anneal_error *error);
+void trainer_leave_gradients_to_first(Trainer *trainer);
 
 /* The mean loss over every target of a corpus. A NULL score only checks the corpus. */
 bool score_corpus(Pass *pass, const PassOptions *shape, const Model *model, const Corpus *corpus,
-                  const anneal_listener *listener, anneal_score *score, anneal_error *error);
+                  Team *team, const anneal_listener *listener, anneal_score *score,
+                  anneal_error *error);
 bool trainer_evaluate(Trainer *trainer, const Corpus *corpus, anneal_score *score,
                       anneal_error *error);

@@ -3,7 +3,7 @@
 
 #include "kernels/generic/convert.h"
 
-enum { DOT_ROWS = 4, FETCH_AHEAD = 4096 };
+enum { DOT_ROWS = 4, FETCH_AHEAD = 8192, ROWS_AHEAD = 16 };
 
 /* Each copy of the body sees a constant type. */
 #define FOR_TYPE(type, call)                                                                       \
@@ -88,10 +88,13 @@ static void rmsnorm_of_vectors(Norm n, float *y, const float *gain, const float 
 
 /* Returns the sum of the weights that it leaves. */
 INLINE float weigh_scores(float *scores, size_t count) {
-    float top = scores[0];
-    for (size_t i = 1; i < count; i++)
-        top = scores[i] > top ? scores[i] : top;
     store(scores + count, splat(-INFINITY), LANES);
+    Vec tops = splat(-INFINITY);
+    for (size_t i = 0; i < count; i += LANES)
+        tops = maximum(load(scores + i, LANES), tops);
+    float top = tops[0];
+    for (size_t lane = 1; lane < LANES; lane++)
+        top = tops[lane] > top ? tops[lane] : top;
     Vec total = splat(0);
     for (size_t i = 0; i < count; i += LANES) {
         Vec weight = exponential(load(scores + i, LANES) - top);
@@ -110,10 +113,12 @@ INLINE void recall_head(const Recall *a, size_t head, size_t token, float *scrat
         q[d] = d < size ? a->q[at + d * a->columns] * scale : 0;
     for (size_t s = 0; s < seen; s++) {
         Vec dot = splat(0);
-        for (size_t d = 0; d < size; d += LANES)
-            dot =
-                multiply_add(load(q + d, LANES),
-                             load_typed(a->keys, type, first + s * a->row_stride + d, LANES), dot);
+        for (size_t d = 0, from = first + s * a->row_stride; d < size; d += LANES, from += LANES) {
+            __builtin_prefetch((const char *)a->keys +
+                               (from + ROWS_AHEAD * a->row_stride) * dtype_size(type));
+            __builtin_prefetch((const char *)a->values + from * dtype_size(type), 0, 2);
+            dot = multiply_add(load(q + d, LANES), load_typed(a->keys, type, from, LANES), dot);
+        }
         scores[s] = sum_lanes(dot);
     }
     float total = weigh_scores(scores, seen);

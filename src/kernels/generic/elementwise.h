@@ -107,7 +107,11 @@ static void sum_some_rows(void *context, size_t index, void *scratch) {
 
 static void rope(Pool *pool, float *y, const float *x, const float *table, size_t heads,
                  size_t size, size_t tokens, float direction) {
-    pool_run(pool, heads, rope_head, &(RowJob){y, x, table, size, tokens, direction});
+    RowJob job = {y, x, table, size, tokens, direction};
+    if (tokens > 1)
+        pool_run(pool, heads, rope_head, &job);
+    for (size_t head = 0; tokens == 1 && head < heads; head++) /* too little to share */
+        rope_head(&job, head, NULL);
 }
 
 static void add_bias(Pool *pool, float *y, const float *bias, const float *x, size_t rows,

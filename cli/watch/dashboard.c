@@ -1,0 +1,207 @@
+/* One frame of `watch`. A live terminal clips lines itself, since wrapping is turned off. */
+#include "common.h"
+#include "run/report.h"
+#include "watch/history.h"
+
+#include <errno.h>
+#include <math.h>
+#include <signal.h>
+#include <string.h>
+
+enum { MAX_COLUMNS = 400, MAX_PLOT_ROWS = 40, MARGIN = 9, OTHER_ROWS = 15, BAR = 5 };
+
+#define BOLD "1"
+#define DIM "2"
+#define CYAN "36"
+#define YELLOW "33"
+
+typedef struct Canvas {
+    FILE *out;
+    const Screen *screen;
+    size_t row;
+} Canvas;
+
+static void ink(const Canvas *c, const char *code) {
+    if (c->screen->colour)
+        fprintf(c->out, "\033[0;%sm", code);
+}
+
+/* Lines below a short screen all land on its last row, so they go nowhere instead. */
+static bool new_line(Canvas *c) {
+    if (c->screen->live && c->row >= c->screen->rows)
+        return false;
+    if (c->screen->live)
+        fprintf(c->out, "\033[%zu;1H\033[K", c->row + 1);
+    else if (c->row)
+        fputc('\n', c->out);
+    c->row++;
+    ink(c, "0");
+    return true;
+}
+
+static void field(const Canvas *c, const char *label, const char *unit, int digits, double value) {
+    ink(c, DIM);
+    fprintf(c->out, "%s ", label);
+    ink(c, "0");
+    if (isfinite(value))
+        fprintf(c->out, "%.*g%s   ", digits, value, unit);
+    else
+        fputs(strcmp(unit, " W") == 0 ? "unavailable   " : "-   ", c->out);
+}
+
+static void write_untrusted(const Canvas *c, const char *text, size_t size) {
+    for (size_t at = 0, part; at < size; at += part + 1) {
+        part = smaller(strcspn(text + at, "\n\t"), size - at);
+        print_untrusted(c->out, text + at, part);
+        fputc(' ', c->out);
+    }
+}
+
+static const char *text_in(const json_t *record, const char *key) {
+    const char *text = json_string_value(json_object_get(record, key));
+    return text ? text : "";
+}
+
+static bool is_running(const History *h) {
+    double pid = number_in(h->status, "pid");
+    return !h->ended && pid > 0 && pid < 1e9 && (kill((pid_t)pid, 0) == 0 || errno == EPERM);
+}
+
+static void draw_heading(Canvas *c, const History *h, const char *folder) {
+    double step = history_last_step(h), steps = number_in(h->status, "total_steps");
+    new_line(c);
+    ink(c, BOLD);
+    write_untrusted(c, folder, strlen(folder));
+    ink(c, "0");
+    fprintf(c->out, " %s  step %.0f/%.0f",
+            is_running(h)               ? "running"
+            : h->ended && step >= steps ? "finished"
+                                        : "stopped",
+            step, fmax(steps, step));
+    if (is_running(h))
+        fprintf(c->out, ", %s left",
+                duration_of(fmin(fmax(steps - step, 0) * h->step_ms / 1e3, 1e8)).text);
+    fputs("  on ", c->out);
+    write_untrusted(c, text_in(h->status, "device"), strlen(text_in(h->status, "device")));
+    write_untrusted(c, text_in(h->status, "model"), strlen(text_in(h->status, "model")));
+}
+
+/* A Braille cell is two dots wide and four high. */
+static void trace(unsigned char cells[][MAX_COLUMNS], const double *means, size_t count,
+                  double high, double per_dot) {
+    static const unsigned char bits[4][2] = {{1, 8}, {2, 16}, {4, 32}, {64, 128}};
+    for (size_t x = 0, from = count; x < count; x++) {
+        if (isnan(means[x]))
+            continue;
+        from = smaller(from, x);
+        double start = (high - means[from]) / per_dot, end = (high - means[x]) / per_dot,
+               dots = (double)(x - from) + fabs(end - start) + 1;
+        for (size_t i = 0; (double)i <= dots; i++) {
+            size_t dx = from + (size_t)lround((double)(i * (x - from)) / dots),
+                   dy = (size_t)lround(start + (end - start) * (double)i / dots);
+            cells[dy / 4][dx / 2] |= bits[dy % 4][dx % 2];
+        }
+        from = x;
+    }
+}
+
+static void draw_plot(Canvas *c, const History *h) {
+    const Screen *s = c->screen;
+    size_t rows = smaller(s->rows > OTHER_ROWS + 2 ? s->rows - OTHER_ROWS : 2, MAX_PLOT_ROWS);
+    size_t columns = smaller(s->columns > MARGIN + 2 ? s->columns - MARGIN - 1 : 2, MAX_COLUMNS);
+    unsigned char cells[MAX_PLOT_ROWS][MAX_COLUMNS] = {{0}};
+    double means[2 * MAX_COLUMNS], scores[MAX_COLUMNS], low, high,
+        last = fmax(history_last_step(h), 1);
+    series_means(&h->training, last, means, 2 * columns);
+    series_means(&h->validation, last, scores, columns);
+    history_range(h, means, 2 * columns, &low, &high);
+    double per_dot = (high - low) / (double)(4 * rows - 1);
+    trace(cells, means, 2 * columns, high, per_dot);
+    for (size_t r = 0; r < rows && new_line(c); r++) {
+        ink(c, DIM);
+        fprintf(c->out, "%7.3f \u2502", high - (high - low) * (double)r / (double)(rows - 1));
+        ink(c, CYAN);
+        for (size_t x = 0; x < columns; x++) {
+            if (floor((high - scores[x]) / per_dot / 4) == (double)r) {
+                ink(c, YELLOW);
+                fputs("o", c->out);
+                ink(c, CYAN);
+            } else {
+                fprintf(c->out, cells[r][x] ? "\xe2%c%c" : " ", 0xa0 | cells[r][x] >> 6,
+                        0x80 | (cells[r][x] & 0x3f));
+            }
+        }
+    }
+    if (new_line(c))
+        fprintf(c->out, "%*s%*.0f", MARGIN + 1, "0", (int)columns - 1, last);
+}
+
+static double latest(const Series *s) {
+    return s->count ? s->points[s->count - 1].value : NAN;
+}
+
+static void draw_figures(Canvas *c, const History *h) {
+    anneal_energy watts = is_running(h) ? c->screen->watts : (anneal_energy){NAN, NAN, NAN};
+    if (new_line(c)) {
+        field(c, "loss", "", 4, latest(&h->training));
+        field(c, "validation (o)", "", 4, latest(&h->validation));
+        field(c, "lr", "", 3, h->lr);
+        field(c, "gradient norm", "", 3, h->gradient_norm);
+    }
+    if (new_line(c)) {
+        field(c, "tokens/s", "", 7, round(1e3 * h->step_tokens / h->step_ms));
+        field(c, "loss scale", "", 5, h->loss_scale);
+        field(c, "CPU", "%", 4, round(number_in(h->status, "cpu_percent")));
+        field(c, "peak memory", " GB", 3, number_in(h->status, "peak_memory_bytes") / 1e9);
+    }
+    if (new_line(c)) {
+        field(c, "power: engine", " W", 2, watts.engine);
+        field(c, "CPU", " W", 2, watts.cpu);
+        field(c, "GPU", " W", 2, watts.gpu);
+    }
+    const char *caveat = device_caveat(text_in(h->status, "device"));
+    if (new_line(c) && caveat)
+        fputs(caveat, c->out);
+}
+
+static void draw_shares(Canvas *c, const History *h) {
+    size_t shown = 0;
+    for (const Share *share = shares; share->key; share++) {
+        double part = number_in(h->status, share->key) / number_in(h->status, "train_ms");
+        if (!(part >= 0.005) || (shown++ % 2 == 0 && !new_line(c)))
+            continue;
+        ink(c, CYAN);
+        for (int i = 0; i < BAR; i++)
+            fputs(i < ceil(part * (double)BAR) ? "\u2588" : "\u2591", c->out);
+        ink(c, "0");
+        fprintf(c->out, " %2.0f%% %-30s", 100 * part, share->label);
+    }
+}
+
+static void draw_sample(Canvas *c, const History *h) {
+    const char *text = text_in(h->sample, "text");
+    if (!*text || !new_line(c) || !new_line(c))
+        return;
+    ink(c, DIM);
+    fprintf(c->out, "sample at step %.0f", number_in(h->sample, "step"));
+    for (size_t line = 0; line < 3 && *text && new_line(c); line++) {
+        size_t size = 0;
+        for (size_t width = 1;
+             text[size] && (width < c->screen->columns || (text[size] & 0xc0) == 0x80); size++)
+            width += (text[size] & 0xc0) != 0x80;
+        write_untrusted(c, text, size);
+        text += size;
+    }
+}
+
+void dashboard_draw(FILE *out, const History *history, const char *folder, const Screen *screen) {
+    Canvas canvas = {out, screen, 0};
+    draw_heading(&canvas, history, folder);
+    draw_plot(&canvas, history);
+    draw_figures(&canvas, history);
+    draw_shares(&canvas, history);
+    draw_sample(&canvas, history);
+    ink(&canvas, "0");
+    fputs(!screen->live ? "\n" : canvas.row < screen->rows ? "\r\n\033[J" : "", out);
+    fflush(out);
+}

@@ -1,0 +1,50 @@
+/* What a run's metrics.jsonl has said so far. It starts as all zero. */
+#pragma once
+
+#include "output.h"
+
+typedef struct Point {
+    double step, value;
+} Point;
+
+typedef struct Series {
+    Point *points;
+    size_t count;
+} Series;
+
+typedef struct History {
+    Series training, validation;
+    double lr, gradient_norm, loss_scale;
+    double step_ms, step_tokens; /* moving means */
+    json_t *status, *sample;     /* the latest, or NULL */
+    bool ended;
+    long offset;        /* of the first line that is not yet read */
+    uint64_t last_line; /* a hash of the one before it, to notice a file that was rewound */
+    size_t last_size;
+} History;
+
+/* Reads the lines that are new. */
+bool history_update(History *history, const char *folder, anneal_error *error);
+void history_free(History *history);
+
+/* The mean of the points in each of `count` equal spans of steps up to `last`; NaN for none. */
+void series_means(const Series *series, double last, double *means, size_t count);
+
+/* The lowest and the highest of those means and of the validation losses. */
+void history_range(const History *history, const double *means, size_t count, double *low,
+                   double *high);
+
+double history_last_step(const History *history);
+double number_in(const json_t *record, const char *key); /* NaN if there is none */
+
+/* In plot.c. */
+bool history_save_plot(const History *history, const char *path, anneal_error *error);
+
+typedef struct Screen {
+    size_t columns, rows;
+    bool colour, live;
+    anneal_energy watts;
+} Screen;
+
+/* In dashboard.c. */
+void dashboard_draw(FILE *out, const History *history, const char *folder, const Screen *screen);
