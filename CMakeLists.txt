@@ -52,7 +52,18 @@ set_source_files_properties(src/api/version.c PROPERTIES
                             COMPILE_DEFINITIONS ANNEAL_VERSION="${PROJECT_VERSION}")
 
 add_library(anneal_shared SHARED $<TARGET_OBJECTS:anneal_objects>)
-add_library(anneal_static STATIC $<TARGET_OBJECTS:anneal_objects>)
+if(ANNEAL_SANITIZE OR CMAKE_CROSSCOMPILING)
+  add_library(anneal_static STATIC $<TARGET_OBJECTS:anneal_objects>)
+else() # joined into one object, so that the archive too shows only the public names
+  if(NOT APPLE)
+    set(localize COMMAND ${CMAKE_OBJCOPY} --localize-hidden anneal.o)
+  endif()
+  add_custom_command(OUTPUT anneal.o COMMAND_EXPAND_LISTS
+                     COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o anneal.o $<TARGET_OBJECTS:anneal_objects>
+                     ${localize} DEPENDS anneal_objects $<TARGET_OBJECTS:anneal_objects>)
+  add_library(anneal_static STATIC ${PROJECT_BINARY_DIR}/anneal.o)
+  set_target_properties(anneal_static PROPERTIES LINKER_LANGUAGE C)
+endif()
 foreach(library anneal_shared anneal_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME anneal)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
@@ -68,7 +79,7 @@ target_link_libraries(anneal_internal INTERFACE anneal_dependencies)
 # Each part that builds on the library describes itself.
 enable_testing()
 foreach(part cli bridge examples bench tests)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+  add_subdirectory(${part})
 endforeach()
+
+include(cmake/install.cmake)

@@ -1,10 +1,11 @@
 BUILD ?= build
 PREFIX ?= /usr/local
+FUZZ_SECONDS ?= 60
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD_TARGET = cmake --build $(BUILD) -j $(JOBS) --target
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all configure dependencies demo test programs standin macos clean
+.PHONY: all configure dependencies demo test programs standin macos fuzz install package clean
 .NOTPARALLEL:
 
 all: configure
@@ -28,6 +29,18 @@ programs: configure
 
 standin: configure
 	@$(BUILD_TARGET) standin
+
+install: all
+	@cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+# An archive, and on Debian a .deb, in the build folder.
+package: all
+	@cd $(BUILD) && cpack
+
+fuzz:
+	@CC=clang $(MAKE) BUILD=build-fuzz CMAKE_FLAGS='-DANNEAL_MPI=OFF \
+		-DANNEAL_SANITIZE=address,undefined,fuzzer-no-link'
+	@tests/fuzz/run build-fuzz $(FUZZ_SECONDS)
 
 # Cross-builds for Apple silicon, on Debian.
 macos:

@@ -37,7 +37,7 @@ static const struct {
     const char *name;
     size_t bytes;
 } kinds[] = {{"to fp16", 6},       {"from fp16", 6},     {"add from fp16", 10}, {"rmsnorm", 8},
-             {"rmsnorm dx", 12},   {"rmsnorm dgain", 8}, {"add", 12},           {"log-sum-exp", 4},
+             {"rmsnorm dx", 12},   {"rmsnorm dgain", 8}, {"add", 12},           {"log-sum-exp", 12},
              {"loss gradient", 8}, {"gradient norm", 4}, {"adamw", 28}};
 
 static void run(Pool *pool, Kind kind, float *a) {
@@ -65,7 +65,7 @@ static void run(Pool *pool, Kind kind, float *a) {
         k->scale_add(pool, c, 1, a, b, SIZE);
         break;
     case LSE:
-        k->log_sum_exp(pool, d, a, ROWS, TOKENS);
+        k->log_sum_exp(pool, d, a, 3 * (size_t)ROWS, TOKENS);
         break;
     case EXP:
         k->exp_shifted(pool, b, a, d, ROWS, TOKENS);

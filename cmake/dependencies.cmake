@@ -10,3 +10,8 @@ add_library(anneal_dependencies INTERFACE)
 target_include_directories(anneal_dependencies SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(anneal_dependencies INTERFACE
                       PkgConfig::PACKAGES CURL::libcurl ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
+
+option(ANNEAL_MPI "Train across machines, if MPI is installed" ON)
+if(ANNEAL_MPI AND NOT CMAKE_CROSSCOMPILING)
+  find_package(MPI QUIET COMPONENTS C)
+endif()

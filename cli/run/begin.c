@@ -10,6 +10,8 @@
 static RunOptions *const options = &run_options;
 
 static bool choose_out(Run *run, anneal_error *error) {
+    if (flag_given(&options->train.steps) && flag_given(&options->train.epochs))
+        return refuse(error, "--steps and --epochs both set the run's length; choose one");
     if (options->resume && options->overwrite)
         return refuse(error, "--resume continues a run and --overwrite replaces it; choose one");
     if (!options->resume && (!common.model || !common.data))

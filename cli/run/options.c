@@ -24,7 +24,7 @@ const Flag run_flags[] = {
     {"--steps", "N", "Batches to train on (default 10000)", .count = &T.steps, .positive = true,
      .keeping = KEPT_UNLESS_GIVEN},
     {"--epochs", "X", "Passes over the data, in place of --steps (default with an adapter: 3)",
-     .real = &T.epochs, .keeping = KEPT_UNLESS_GIVEN},
+     .real = &T.epochs, .positive = true, .keeping = NOT_KEPT},
     {"--minutes", "N", "Save and stop after this long", .real = &O.minutes, .positive = true,
      .keeping = NOT_KEPT},
     {"--save-every", "N", "Steps between checkpoints (default: ten minutes' worth)",
@@ -105,16 +105,14 @@ static void suit_fine_tuning(void) {
     UNLESS_GIVEN(T.lr, 2e-4);
     UNLESS_GIVEN(T.warmup, 10);
     UNLESS_GIVEN(T.weight_decay, 0);
-    UNLESS_GIVEN(T.epochs, 3);
+    UNLESS_GIVEN(T.epochs, flag_given(&T.steps) ? 0 : 3);
 }
 
 bool run_options_settle(const anneal_model *model, anneal_error *error) {
-    if (flag_given(&T.steps) && flag_given(&T.epochs))
-        return refuse(error, "--steps and --epochs both set the run's length; choose one");
+
     if (!O.resume && anneal_model_has_adapter(model))
         suit_fine_tuning();
-    if (flag_given(&T.steps))
-        T.epochs = 0;
+
     if (!common.chat_time)
         common.chat_time = (uint64_t)time(NULL);
     T.seq = common.seq;

@@ -46,8 +46,8 @@ Id make_dictionary(const char *const keys[], const Id *values, size_t count) {
     return borrowed(dictionary);
 }
 
-Encoding method_encoding(void *method) {
-    Encoding encoding = {""};
+TypeEncoding method_encoding(void *method) {
+    TypeEncoding encoding = {""};
     const char *from = method ? apple.method_getTypeEncoding(method) : NULL;
     for (size_t size = 0; from && *from && size + 1 < sizeof encoding.text; from++)
         if (*from < '0' || *from > '9')
@@ -55,7 +55,7 @@ Encoding method_encoding(void *method) {
     return encoding;
 }
 
-Encoding encoding_of(Id receiver, const char *selector) {
+TypeEncoding encoding_of(Id receiver, const char *selector) {
     return method_encoding(receiver
                                ? apple.class_getInstanceMethod(apple.object_getClass(receiver),
                                                                apple.sel_registerName(selector))

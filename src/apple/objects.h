@@ -19,12 +19,12 @@ Id make_dictionary(const char *const keys[], const Id *values, size_t count);
 
 /* A method's type encoding without its offsets; empty if there is no such method. An unknown
  * selector raises an exception that C cannot catch, so look first. A class is a receiver too. */
-typedef struct Encoding {
+typedef struct TypeEncoding {
     char text[96];
-} Encoding;
+} TypeEncoding;
 
-Encoding method_encoding(void *method);
-Encoding encoding_of(Id receiver, const char *selector);
+TypeEncoding method_encoding(void *method);
+TypeEncoding encoding_of(Id receiver, const char *selector);
 bool responds(Id receiver, const char *selector, const char *encoding);
 
 /* Each gives nil, 0 or NULL where the receiver is of another kind. */

@@ -31,7 +31,7 @@ static Id holder_of(const char *class_name, char sign) {
     return class && sign == '+' ? apple.object_getClass(class) : class;
 }
 
-Encoding signature_found(const Signature *s) {
+TypeEncoding signature_found(const Signature *s) {
     Id holder = holder_of(s->class_name, s->method[0]);
     return method_encoding(
         holder ? apple.class_getInstanceMethod(holder, apple.sel_registerName(s->method + 1))
@@ -40,7 +40,7 @@ Encoding signature_found(const Signature *s) {
 
 bool private_api_check(anneal_error *error) {
     for (const Signature *s = private_signatures; s->method; s++) {
-        Encoding found = signature_found(s);
+        TypeEncoding found = signature_found(s);
         if (s->optional || strcmp(found.text, s->encoding) == 0)
             continue;
         if (!apple.objc_getClass(s->class_name))

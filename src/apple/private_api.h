@@ -32,7 +32,7 @@ typedef struct Signature {
 extern const Signature private_signatures[];
 
 /* What this system has; empty if the class or the method is missing. */
-Encoding signature_found(const Signature *signature);
+TypeEncoding signature_found(const Signature *signature);
 
 /* Fails, naming the first, if a method that the driver needs is missing or has changed. */
 bool private_api_check(anneal_error *error);

@@ -27,7 +27,7 @@ void lab_describe_system(const Lab *lab) {
     }
     apple.objc_autoreleasePoolPop(pool);
     for (const Signature *s = private_signatures; s->method; s++) {
-        Encoding found = signature_found(s);
+        TypeEncoding found = signature_found(s);
         snprintf(text, sizeof text, "%s %s", s->class_name, s->method);
         if (strcmp(found.text, s->encoding) == 0)
             lab_report(lab, "signature", text, "ok", "%s", found.text);

@@ -63,3 +63,48 @@ KERNEL_TEST(packed_rows_see_only_themselves) {
     }
     check_attention(k, pool, (Attention){4, 1, 12, 2, 150, .starts = starts});
 }
+
+static float *by_position(const float *channels, size_t heads, size_t size, size_t tokens) {
+    float *rows = test_bytes(tokens * heads * 32 * sizeof *rows);
+    for (size_t i = 0; i < heads * size * tokens; i++)
+        rows[(i % tokens * heads + i / tokens / size) * 32 + i / tokens % size] = channels[i];
+    return rows;
+}
+
+KERNEL_TEST(attention_to_a_cache_equals_attention_to_the_sequence) {
+    const size_t size = 20, tokens = 37, count = 6 * size * tokens;
+    Attention a = {6,
+                   2,
+                   size,
+                   1,
+                   tokens,
+                   test_uniform(count, -2, 2),
+                   test_uniform(count, -2, 2),
+                   test_uniform(count, -1, 1),
+                   NULL};
+    Expected e = {test_doubles(count), test_doubles(count),  test_doubles(count),
+                  test_doubles(count), test_doubles(tokens), test_doubles(tokens)};
+    for (size_t i = 0; i < a.heads * tokens; i++)
+        attend(&a, a.q, i / tokens, i % tokens, &e);
+    float *y = test_output(count);
+    Recall r = {6,
+                2,
+                size,
+                32,
+                64,
+                0,
+                30,
+                tokens,
+                DTYPE_F32,
+                by_position(a.k, 2, size, tokens),
+                by_position(a.v, 2, size, tokens),
+                a.q,
+                y};
+    k->recall(pool, &r);
+    r.position = 30;
+    r.tokens = 7;
+    r.q += 30;
+    r.y += 30;
+    k->recall(pool, &r);
+    expect_close(y, e.y, count, TIGHT);
+}

@@ -69,3 +69,32 @@ TEST(blas_products_match_plain_sums) {
     pool_free(pool);
 }
 #endif
+
+static void check_vector_product(Multiply *multiply, Pool *pool, size_t m, size_t n, size_t k,
+                                 DType dtype) {
+    Operand a = random_operand(m, k, dtype == DTYPE_I8 ? DTYPE_F16 : dtype, false);
+    a.dtype = dtype;
+    a.scales = dtype == DTYPE_I8 ? test_uniform(m, 0.001f, 0.01f) : NULL;
+    float *x = test_uniform(k * n, -1, 1), *y = test_uniform(m * n, -1, 1);
+    double *want = test_doubles(m * n);
+    for (size_t i = 0; i < m * n; i++) {
+        want[i] = y[i];
+        for (size_t d = 0, row = i / n; d < k; d++)
+            want[i] += 2 * x[d * n + i % n] *
+                       (a.scales ? a.scales[row] * (double)*(const int8_t *)operand_at(&a, row, d)
+                                 : element(&a, row, d));
+    }
+    multiply(pool, &(Product){y, y, n, a, {x, DTYPE_F32, .stride = n}, m, n, k, 2});
+    expect_close(y, want, m * n, (Tolerance){1e-5, 1e-4});
+}
+
+KERNEL_TEST(decoding_and_int8_products_match_plain_sums) {
+    for (DType dtype = DTYPE_F32; dtype <= DTYPE_I8; dtype++) {
+        check_vector_product(k->product_by_vector, pool, 3, 1, 5, dtype);
+        check_vector_product(k->product_by_vector, pool, 131, 1, 203, dtype);
+    }
+    check_vector_product(k->product, pool, 131, 9, 500, DTYPE_I8);
+#ifndef WITHOUT_BLAS
+    check_vector_product(by_blas, pool, 131, 9, 500, DTYPE_I8);
+#endif
+}

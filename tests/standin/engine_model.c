@@ -121,7 +121,9 @@ static bool compile_files(Id model, anneal_error *error) {
     }
     MappedFile text = read_as_described(model, "model.mil", text_in(m));
     ProgramSource source = {(const char *)text.data, text.size, blobs, .blob_count = count};
-    m->program = simulator_compile(&simulator, &source, error);
+    bool refused = has_fault("int8") && memmem(text.data, text.size, "int8", strlen("int8"));
+    m->program =
+        refused && !fail(error, "injected") ? NULL : simulator_compile(&simulator, &source, error);
     record(&source);
     file_unmap(&text);
     for (size_t i = 0; i < count; i++)

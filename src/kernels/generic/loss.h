@@ -3,8 +3,8 @@
 
 #include "kernels/generic/vector.h"
 
-/* Rows are taken in bands that stay in the cache between finding a maximum and summing. */
-enum { BAND = 32, LOSS_PARTS = 16, LOSS_TOKENS = 1 << 16 };
+/* Rows are taken in bands that stay in registers between finding a maximum and summing. */
+enum { BAND = 8, EXP_ROWS = 256, LOSS_PARTS = 16, LOSS_TOKENS = 1 << 16 };
 
 typedef struct LossJob {
     float *out;
@@ -27,14 +27,18 @@ static void sum_exp_part(void *context, size_t part, void *scratch) {
         for (size_t t = 0; t < job.tokens; t += LANES) {
             size_t left = job.tokens - t;
             Vec before = load(tops + t, left), top = before;
-            for (size_t r = band; r < band_end; r++)
-                top = maximum(load(job.x + r * job.stride + t, left), top);
-            Vec sum = splat(0);
-            for (size_t r = band; r < band_end; r++) {
+            Vec x[BAND], sum = splat(0);
+            UNROLLED
+            for (size_t r = 0; r < BAND; r++) {
                 /* The next band, in the order of its addresses. */
-                __builtin_prefetch(job.x + band_end * job.stride + t * BAND + (r - band) * LANES);
-                sum += exponential(load(job.x + r * job.stride + t, left) - top);
+                __builtin_prefetch(job.x + band_end * job.stride + t * BAND + r * LANES, 0, 2);
+                x[r] = band + r < end ? load(job.x + (band + r) * job.stride + t, left)
+                                      : splat(-INFINITY);
+                top = maximum(x[r], top);
             }
+            UNROLLED
+            for (size_t r = 0; r < BAND; r++)
+                sum += exponential(x[r] - top);
             store(sums + t, sum + load(sums + t, left) * exponential(before - top), left);
             store(tops + t, top, left);
         }
@@ -62,7 +66,7 @@ static void log_sum_exp(Pool *pool, float *lse, const float *logits, size_t rows
 static void exp_band(void *context, size_t index, void *scratch) {
     (void)scratch;
     const LossJob job = *(const LossJob *)context;
-    for (size_t r = index * 8 * BAND; r < min_size(job.rows, (index + 1) * 8 * BAND); r++) {
+    for (size_t r = index * EXP_ROWS; r < min_size(job.rows, (index + 1) * EXP_ROWS); r++) {
         for (size_t t = 0; t < job.tokens; t += LANES) {
             size_t at = r * job.stride + t, left = job.tokens - t;
             store(job.out + at, exponential(load(job.x + at, left) - load(job.shift + t, left)),
@@ -73,6 +77,6 @@ static void exp_band(void *context, size_t index, void *scratch) {
 
 static void exp_shifted(Pool *pool, float *y, const float *x, const float *shift, size_t rows,
                         size_t tokens) {
-    pool_run(pool, divide_up(rows, 8 * BAND), exp_band,
+    pool_run(pool, divide_up(rows, EXP_ROWS), exp_band,
              &(LossJob){y, x, shift, rows, tokens, tokens});
 }

@@ -1,113 +1,133 @@
-/* RMSNorm. A task takes a strip of tokens down all the rows of a group. */
+/* RMSNorm, in two passes that each read whole rows in order: one sums over the rows for each token,
+ * and the other applies what it found. */
 #pragma once
 
 #include "kernels/generic/decode.h"
 
-enum { STRIP = 64, STRIP_VECTORS = STRIP / LANES };
+/* A fixed number of bands makes the sums the same for any number of threads. */
+enum { NORM_BANDS = 8, NORM_TOKENS = 1 << 16 };
 
+typedef enum NormResult { NORM_VALUES, NORM_INPUT_GRADIENT, NORM_GAIN_GRADIENT } NormResult;
+
+/* Of one group, and `tokens` of its `norm.tokens` columns. */
 typedef struct NormJob {
     Norm norm;
+    NormResult result;
     float *out;
     const float *gain, *x, *dy;
+    size_t tokens, bands;
+    float *sums; /* for each band, of x x and then of x gain dy; the first ends as their factors */
 } NormJob;
 
-typedef struct Strip {
-    size_t at, tokens;
-    Vec inverse[STRIP_VECTORS]; /* 1 / rms */
-    Vec dot[STRIP_VECTORS];     /* the sum of x gain dy, where the job has both */
-} Strip;
-
-static Strip measure_strip(const NormJob *job, size_t index) {
-    Norm n = job->norm;
-    size_t strips = divide_up(n.tokens, STRIP), first = index % strips * STRIP;
-    Strip s = {index / strips * n.size * n.tokens + first,
-               min_size(n.tokens - first, STRIP),
-               {{0}},
-               {{0}}};
-    bool with_dot = job->gain && job->dy;
-    for (size_t row = 0, at = s.at; row < n.size; row++, at += n.tokens) {
-        for (size_t t = 0, v = 0; t < s.tokens; t += LANES, v++) {
-            Vec x = load(job->x + at + t, s.tokens - t);
-            s.inverse[v] = multiply_add(x, x, s.inverse[v]);
-            if (with_dot)
-                s.dot[v] += x * load(job->dy + at + t, s.tokens - t) * job->gain[row];
-        }
-    }
-    for (size_t v = 0; v < STRIP_VECTORS; v++) /* the floor keeps absent lanes finite */
-        s.inverse[v] =
-            1 / square_root(maximum(splat(1e-30f), s.inverse[v] / (float)n.size + n.epsilon));
-    return s;
+static size_t band_start(const NormJob *job, size_t band) {
+    return job->norm.size * band / job->bands;
 }
 
-static void normalise_strip(void *context, size_t index, void *scratch) {
+static void sum_band(void *context, size_t band, void *scratch) {
     (void)scratch;
     const NormJob job = *(const NormJob *)context;
-    Strip s = measure_strip(&job, index);
-    for (size_t row = 0, at = s.at; row < job.norm.size; row++, at += job.norm.tokens)
-        for (size_t t = 0, v = 0; t < s.tokens; t += LANES, v++)
-            store(job.out + at + t,
-                  load(job.x + at + t, s.tokens - t) * s.inverse[v] * job.gain[row], s.tokens - t);
-}
-
-static void strip_dx(void *context, size_t index, void *scratch) {
-    (void)scratch;
-    const NormJob job = *(const NormJob *)context;
-    Strip s = measure_strip(&job, index);
-    for (size_t v = 0; v < STRIP_VECTORS; v++)
-        s.dot[v] = s.dot[v] * s.inverse[v] * s.inverse[v] / (float)job.norm.size;
-    for (size_t row = 0, at = s.at; row < job.norm.size; row++, at += job.norm.tokens) {
-        for (size_t t = 0, v = 0; t < s.tokens; t += LANES, v++) {
-            size_t left = s.tokens - t;
-            Vec x = load(job.x + at + t, left), dy = load(job.dy + at + t, left);
-            store(job.out + at + t, (dy * job.gain[row] - x * s.dot[v]) * s.inverse[v], left);
+    size_t padded = round_up(job.tokens, LANES);
+    float *squares = memset(job.sums + 2 * band * padded, 0, 2 * padded * sizeof(float)),
+          *dots = squares + padded;
+    for (size_t row = band_start(&job, band), end = band_start(&job, band + 1); row < end; row++) {
+        for (size_t t = 0, at = row * job.norm.tokens; t < job.tokens; t += LANES, at += LANES) {
+            Vec x = load(job.x + at, job.tokens - t);
+            store(squares + t, multiply_add(x, x, load(squares + t, LANES)), LANES);
+            if (job.result == NORM_INPUT_GRADIENT)
+                store(dots + t,
+                      multiply_add(x * job.gain[row], load(job.dy + at, job.tokens - t),
+                                   load(dots + t, LANES)),
+                      LANES);
         }
     }
 }
 
-/* A fixed number of partial sums makes the result the same for any number of threads. */
-enum { GAIN_PARTS = 16 };
-
-static size_t strip_count(Norm norm) {
-    return norm.groups * divide_up(norm.tokens, STRIP);
+static void finish_sums(const NormJob *job) {
+    float size = (float)job->norm.size;
+    for (size_t t = 0, padded = round_up(job->tokens, LANES); t < padded; t += LANES) {
+        Vec squares = splat(0), dot = splat(0);
+        for (size_t band = 0; band < job->bands; band++) {
+            squares += load(job->sums + 2 * band * padded + t, LANES);
+            dot += load(job->sums + (2 * band + 1) * padded + t, LANES);
+        }
+        /* The floor keeps absent lanes finite. */
+        Vec inverse = 1 / square_root(maximum(splat(1e-30f), squares / size + job->norm.epsilon));
+        store(job->sums + t, inverse, LANES);
+        store(job->sums + padded + t, dot * inverse * inverse / size, LANES);
+    }
 }
 
-static void sum_gain_part(void *context, size_t part, void *scratch) {
+static void apply_band(void *context, size_t band, void *scratch) {
     (void)scratch;
     const NormJob job = *(const NormJob *)context;
-    float *sums = memset(job.out + part * job.norm.size, 0, job.norm.size * sizeof *sums);
-    for (size_t index = part; index < strip_count(job.norm); index += GAIN_PARTS) {
-        Strip s = measure_strip(&job, index);
-        for (size_t row = 0, at = s.at; row < job.norm.size; row++, at += job.norm.tokens) {
-            Vec sum = splat(0);
-            for (size_t t = 0, v = 0; t < s.tokens; t += LANES, v++)
-                sum = multiply_add(load(job.x + at + t, s.tokens - t) * s.inverse[v],
-                                   load(job.dy + at + t, s.tokens - t), sum);
-            sums[row] += sum_lanes(sum);
+    const float *dots = job.sums + round_up(job.tokens, LANES);
+    for (size_t row = band_start(&job, band), end = band_start(&job, band + 1); row < end; row++) {
+        Vec sum = splat(0), gain = splat(job.gain ? job.gain[row] : 0);
+        for (size_t t = 0, at = row * job.norm.tokens; t < job.tokens; t += LANES, at += LANES) {
+            size_t left = job.tokens - t;
+            Vec x = load(job.x + at, left), inverse = load(job.sums + t, LANES);
+            if (job.result == NORM_VALUES)
+                store(job.out + at, x * inverse * gain, left);
+            else if (job.result == NORM_INPUT_GRADIENT)
+                store(job.out + at,
+                      (load(job.dy + at, left) * gain - x * load(dots + t, LANES)) * inverse, left);
+            else
+                sum = multiply_add(x * inverse, load(job.dy + at, left), sum);
         }
+        if (job.result == NORM_GAIN_GRADIENT)
+            job.out[row] += sum_lanes(sum);
     }
+}
+
+/* Without a pool, the group is one band on this thread. */
+static void norm_group(Pool *pool, const NormJob *whole, size_t group, float *sums) {
+    for (size_t first = 0; first < whole->norm.tokens; first += NORM_TOKENS) {
+        NormJob job = *whole;
+        size_t at = group * job.norm.size * job.norm.tokens + first;
+        job.x += at;
+        job.dy = job.dy ? job.dy + at : NULL;
+        job.out += job.result == NORM_GAIN_GRADIENT ? group * job.norm.size : at;
+        job.tokens = min_size(job.norm.tokens - first, NORM_TOKENS);
+        job.bands = pool ? NORM_BANDS : 1;
+        job.sums = sums;
+        pool ? pool_run(pool, job.bands, sum_band, &job) : sum_band(&job, 0, NULL);
+        finish_sums(&job);
+        pool ? pool_run(pool, job.bands, apply_band, &job) : apply_band(&job, 0, NULL);
+    }
+}
+
+static void norm_task(void *job, size_t group, void *scratch) {
+    norm_group(NULL, job, group, scratch);
+}
+
+static void run_norm(Pool *pool, NormJob job) {
+    if (job.norm.groups > 1)
+        pool_run(pool, job.norm.groups, norm_task, &job);
+    else
+        norm_group(pool, &job, 0,
+                   (float *)((char *)pool_shared_scratch(pool) + POOL_SCRATCH_BYTES / 2));
 }
 
 static void rmsnorm(Pool *pool, Norm norm, float *y, const float *gain, const float *x) {
     if (norm.tokens == 1)
         rmsnorm_of_vectors(norm, y, gain, x);
     else
-        pool_run(pool, strip_count(norm), normalise_strip, &(NormJob){norm, y, gain, x, NULL});
+        run_norm(pool, (NormJob){norm, NORM_VALUES, y, gain, .x = x});
 }
 
 static void rmsnorm_dx(Pool *pool, Norm norm, float *dx, const float *gain, const float *x,
                        const float *dy) {
-    pool_run(pool, strip_count(norm), strip_dx, &(NormJob){norm, dx, gain, x, dy});
+    run_norm(pool, (NormJob){norm, NORM_INPUT_GRADIENT, dx, gain, x, .dy = dy});
 }
 
 static void rmsnorm_dgain(Pool *pool, Norm norm, float *dgain, const float *x, const float *dy,
                           bool accumulate) {
-    float *sums = pool_shared_scratch(pool);
-    size_t parts = min_size(strip_count(norm), GAIN_PARTS);
-    pool_run(pool, parts, sum_gain_part, &(NormJob){norm, sums, NULL, x, dy});
+    float *sums = memset(pool_shared_scratch(pool), 0, norm.groups * norm.size * sizeof *sums);
+    run_norm(pool, (NormJob){norm, NORM_GAIN_GRADIENT, sums, NULL, x, .dy = dy});
     for (size_t row = 0; row < norm.size; row++) {
         float sum = accumulate ? dgain[row] : 0;
-        for (size_t part = 0; part < parts; part++)
-            sum += sums[part * norm.size + row];
+        for (size_t group = 0; group < norm.groups; group++)
+            sum += sums[group * norm.size + row];
         dgain[row] = sum;
     }
 }

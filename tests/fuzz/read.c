@@ -1,0 +1,100 @@
+#include "read.h"
+
+#include "anneal.h"
+#include "apple/ports.h"
+#include "base/file.h"
+#include "formats/data/dataset.h"
+#include "model/model.h"
+
+#include <glob.h>
+#include <stdio.h>
+
+static bool read_model(const char *source, anneal_error *error) {
+    Model *model = model_open(source, &(ModelOptions){0}, error);
+    bool ok = model && (model_weight_bytes(model) > 1e6 || model_load_weights(model, error));
+    model_free(model);
+    return ok;
+}
+
+static bool read_data(const char *path, const char *source, anneal_error *error) {
+    Tokenizer tokenizer;
+    Corpus corpus = {0};
+    Dataset dataset = {0};
+    bool ok = tokenizer_open(&tokenizer, source, error) &&
+              corpus_open(&corpus, path, &(Reading){.tokenizer = &tokenizer}, error) &&
+              dataset_cut(&dataset, &corpus, (Cut){64, 1 << 16, false, true}, NULL, error);
+    int32_t arrays[3][64];
+    for (size_t i = 0; ok && i <= dataset.count; i++)
+        dataset_read(&dataset, i, &(Batch){arrays[0], arrays[1], arrays[2]}, 0);
+    dataset_free(&dataset);
+    corpus_close(&corpus);
+    tokenizer_close(&tokenizer);
+    return ok;
+}
+
+/* The driver reads the ports itself, and the simulator all the rest. */
+static bool run_program(MappedFile text, const anneal_blob *blobs, size_t count,
+                        anneal_error *error) {
+    Arena arena = {0};
+    ports_from_text((PortGroup[2]){0},
+                    &(ProgramSource){(const char *)text.data, .text_size = text.size}, &arena,
+                    NULL);
+    arena_free(&arena);
+    anneal_device *device = anneal_device_open(
+        &(anneal_device_options){sizeof(anneal_device_options), "sim", .threads = 1}, error);
+    anneal_kernel *kernel = anneal_kernel_compile(
+        device, (const char *)text.data, text.size,
+        &(anneal_kernel_options){sizeof(anneal_kernel_options), blobs, count}, error);
+    bool ok = kernel && anneal_kernel_evaluate(kernel, error);
+    anneal_kernel_free(kernel);
+    anneal_device_free(device);
+    return ok;
+}
+
+static bool read_program(anneal_error *error) {
+    enum { MOST = 8 };
+    MappedFile text, files[MOST] = {0};
+    anneal_blob blobs[MOST];
+    Path names[MOST];
+    glob_t found;
+    bool ok = glob("mil/weights/*", 0, NULL, &found) == 0 && found.gl_pathc <= MOST &&
+              file_map(&text, "mil/model.mil", error);
+    if (!ok)
+        abort();
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        names[i] = path_join("@model_path", found.gl_pathv[i] + strlen("mil/"));
+        file_map(&files[i], found.gl_pathv[i], error);
+        blobs[i] = (anneal_blob){names[i].text, files[i].data, files[i].size};
+    }
+    ok = run_program(text, blobs, found.gl_pathc, error);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        file_unmap(&files[i]);
+    file_unmap(&text);
+    globfree(&found);
+    return ok;
+}
+
+static bool starts(const char *path, const char *start) {
+    return strncmp(path, start, strlen(start)) == 0;
+}
+
+bool read_as(const char *path, const void *data, size_t size) {
+    FILE *file = fopen(path, "wb");
+    if (!file || fwrite(data, 1, size, file) != size || fclose(file))
+        abort();
+    anneal_error e = {0};
+    char found[4200];
+    bool ok = starts(path, "mil/") ? read_program(&e)
+              : starts(path, "model/checkpoints")
+                  ? anneal_checkpoint_find("model", found, sizeof found, NULL, &e)
+              : starts(path, "model/") || starts(path, "adapter/")
+                  ? read_model(path_parent(path).text, &e)
+              : starts(path, "model.bin")     ? read_model(path, &e)
+              : starts(path, "tokenizer.bin") ? read_data("text.txt", path, &e)
+              : starts(path, "tokenizer/")    ? read_data("text.txt", "tokenizer", &e) &&
+                                                 read_data("rows.jsonl", "tokenizer", &e)
+                                           : read_data(path, "tokenizer", &e);
+    if (!ok && !*e.message)
+        abort();
+    return ok;
+}
