@@ -81,7 +81,7 @@ static void list_tensors(Contents *c, const Model *m) {
     add_entry(c, "", "token_embd", "weight", m->embedding, false);
     add_entry(c, "", "output_norm", "weight", m->final_norm, false);
     add_entry(c, "", "output", "weight", m->config.tied ? NULL : m->classifier, false);
-    if (m->config.rope.factor)
+    if (m->config.rope.factor != 0)
         add_rope_factors(c, &m->config);
     for (size_t i = 0; i < m->config.layers; i++) {
         const Layer *layer = &m->layers[i];
@@ -150,7 +150,7 @@ bool export_gguf(const Model *model, const char *path, DType dtype, anneal_error
         return fail_option(
             error, "a GGUF file holds its tokenizer, and the model has none; pass --tokenizer");
     if ((c->family == FAMILY_QWEN2 || c->family == FAMILY_QWEN3) &&
-        (c->rope.factor || c->output_bias))
+        (c->rope.factor != 0 || c->output_bias))
         return fail(error,
                     "llama.cpp cannot run a Qwen model with llama3 RoPE scaling or attention_bias");
     if (c->family == FAMILY_QWEN2 && c->heads * c->head_size != c->width)

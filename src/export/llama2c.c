@@ -9,7 +9,7 @@ static const char *obstacle(const Config *c) {
     return c->qkv_bias || c->output_bias || c->ffn_bias ? "biases"
            : c->qk_norm                                 ? "query and key norms"
            : c->heads * c->head_size != c->width        ? "a head_dim other than width / heads"
-           : c->rope.theta != 10000 || c->rope.factor
+           : c->rope.theta != 10000 || c->rope.factor != 0
                ? "a rope_theta other than 10000, or RoPE scaling"
            : c->norm_epsilon != 1e-5f ? "an rms_norm_eps other than 1e-5"
                                       : NULL;

@@ -82,10 +82,13 @@ static void inject_failures(const char *flags) {
     exited(0, test_shell("anneal train --model small --scratch --data ids.bin --seq 24 --steps 2 "
                          "--lr 1 --out run %s",
                          flags));
-    json_set_alloc_funcs(malloc, free);
+
     expect_ok(load(&j));
     double wanted = next_loss(&j);
     for (int saving = 0; saving < 2; saving++) {
+        /* jansson 2.14's lexer overruns a buffer that it failed to grow, so its parsing is spared.
+         */
+        json_set_alloc_funcs(saving ? malloc : __real_malloc, free);
         long failures = 0, untouched = 0;
         for (long call = 1; !untouched; call++) {
             calls_left = call;
