@@ -85,7 +85,8 @@ def main() -> None:
                 )
             ratio, share, reading = map(statistics.median, zip(*rounds, strict=True))
             print(
-                f"{path.stem}: decoding at {ratio:.2f} times llama.cpp's speed and {share:.0%} of the bandwidth; prefill at {reading:.2f} times"
+                f"{path.stem}: decoding at {ratio:.2f} times llama.cpp's speed "
+                f"and {share:.0%} of the bandwidth; prefill at {reading:.2f} times"
             )
 
 

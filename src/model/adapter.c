@@ -203,6 +203,8 @@ static json_t *list_modules(const Model *model, AdapterFormat format) {
 static json_t *describe(const Model *model, AdapterFormat format) {
     json_int_t rank = (json_int_t)model->lora_rank;
     json_t *seed = model->weights[0]->stored ? NULL : json_sprintf("%" PRIu64, model->seed);
+    if (!seed && !model->weights[0]->stored)
+        return NULL;
     if (format == ADAPTER_MLX)
         return json_pack("{ss ss si s{sI sf sf so} so*}", "fine_tune_type", "lora", "model",
                          model->base, "num_layers", -1, "lora_parameters", "rank", rank, "scale",

@@ -90,11 +90,12 @@ static bool hash_file(const char *folder, const char *name, Hex *hash, anneal_er
     return true;
 }
 
+/* Empty when out of memory. */
 static Hex hash_json(const json_t *json) {
     char text[8192];
     size_t size = json_dumpb(json, text, sizeof text,
                              JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
-    return hex(hash_bytes(text, size <= sizeof text ? size : 0, 0));
+    return size ? hex(hash_bytes(text, size <= sizeof text ? size : 0, 0)) : (Hex){""};
 }
 
 static Hex hash_weights(const Trainer *t) {
@@ -173,12 +174,13 @@ bool checkpoint_write(Trainer *t, const char *folder, anneal_error *error) {
         ok = hash_file(folder, checked_files[i], &hash, error);
         failures += json_object_set_new(state, checked_files[i], json_string(hash.text));
     }
-    ok =
-        ok && json_save_new(path_join(folder, "state.json").text,
-                            failures ? NULL
-                                     : json_pack("{si sO ss}", "version", CHECKPOINT_VERSION,
-                                                 "state", state, "checksum", hash_json(state).text),
-                            error);
+    Hex checksum = hash_json(state);
+    failures += !*checksum.text;
+    ok = ok && json_save_new(path_join(folder, "state.json").text,
+                             failures ? NULL
+                                      : json_pack("{si sO ss}", "version", CHECKPOINT_VERSION,
+                                                  "state", state, "checksum", checksum.text),
+                             error);
     json_decref(state);
     return ok;
 }
@@ -196,7 +198,10 @@ static json_t *read_state(const char *folder, bool *newer, anneal_error *error) 
     bool ok =
         json && (!*newer || fail(error, "%s has format version %lld, which needs a later anneal",
                                  path.text, (long long)version));
-    ok = ok && ((version > 0 && matches(json, "checksum", hash_json(state))) ||
+    Hex checksum = hash_json(state);
+    ok = ok &&
+         (*checksum.text || !json_is_object(state) || fail_memory(error, "reading a checkpoint"));
+    ok = ok && ((version > 0 && json_is_object(state) && matches(json, "checksum", checksum)) ||
                 fail(error, "%s is damaged: its checksum is wrong", path.text));
     state = ok ? json_incref(state) : NULL;
     json_decref(json);

@@ -45,7 +45,8 @@ INSTRUCTIONS = """
     {% if (turn['role'] == 'user') != (loop.index0 % 2 == 0) %}
         {{ raise_exception('Roles must alternate') }}
     {% elif turn.role == 'user' %}
-        {% set rules = '<<SYS>>\\n' + messages[0].content + '\\n<</SYS>>\\n\\n' if has_system and loop.first else '' %}
+        {% set rules = '<<SYS>>\\n' + messages[0].content + '\\n<</SYS>>\\n\\n'
+            if has_system and loop.first else '' %}
         {{- bos_token + '[INST] ' + (rules + turn.content).strip() + ' [/INST]' -}}
     {% else %}
         {{- ' ' + turn.content.strip() + ' ' + eos_token -}}

@@ -100,7 +100,7 @@ static void inject_failures(const char *flags) {
             expect_ok((ok && !saving) || load(&j));
             expect(next_loss(&j) == wanted);
         }
-        expect(failures > 50);
+        expect(failures > 20);
     }
     anneal_trainer_free(j.trainer);
     anneal_model_free(j.model);

@@ -26,8 +26,8 @@ TEST(ranks_train_as_one_process_and_resume_as_another_number) {
     expect(fabs(score(two) - score(one)) < 1e-5);
     assert_int_equal(count_lines(two.err, "saved in"), 1);
 
-    exited(0, test_shell(MPIRUN "-np 2 " JOB "--batch 2 --out parts --minutes 1e-9 && anneal train "
-                                             "--resume --out parts --minutes 1e-9"));
+    exited(0, test_shell(MPIRUN "-np 2 " JOB "--batch 2 --out parts --minutes 1e-9"));
+    exited(0, test_shell("anneal train --resume --out parts --minutes 1e-9"));
     expect(fabs(score(test_shell(MPIRUN "-np 4 anneal train --json --resume --out parts")) -
                 score(one)) < 1e-5);
 }
