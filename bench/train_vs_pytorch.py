@@ -3,18 +3,14 @@
 python bench/train_vs_pytorch.py stories110m --threads 2
 """
 
-import argparse
-import json
-import os
-import resource
-import statistics
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
+from typing import Any
 
-from workloads import WORKLOADS, anneal_steps, pytorch_model, write_job
+import peft
+import torch
+import transformers
+from side_by_side import compare
+from workloads import Workload
 
 # The allocator settings under which PyTorch is fastest on Linux.
 TUNED = {
@@ -22,14 +18,20 @@ TUNED = {
     "MALLOC_TRIM_THRESHOLD_": "17179869184",
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
-WARM_UP = 2
 
 
-def pytorch_steps(name: str, threads: int, seq: int, steps: int) -> tuple[list[float], float]:
-    import torch
+def pytorch_model(workload: Workload) -> Any:
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**workload.config()))
+    if not workload.lora_rank:
+        return model
+    return peft.get_peft_model(
+        model, peft.LoraConfig(r=workload.lora_rank, target_modules="all-linear")
+    )
 
+
+def pytorch_steps(workload: Workload, threads: int, seq: int, steps: int) -> list[float]:
     torch.set_num_threads(threads)
-    model = pytorch_model(WORKLOADS[name])
+    model = pytorch_model(workload)
     trained = [p for p in model.parameters() if p.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=1e-4, betas=(0.9, 0.95), fused=True)
     times = []
@@ -42,39 +44,8 @@ def pytorch_steps(name: str, threads: int, seq: int, steps: int) -> tuple[list[f
         optimizer.step()
         optimizer.zero_grad()
         times.append(1e3 * (time.perf_counter() - start))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return times, peak * (1 if sys.platform == "darwin" else 1024)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--seq", type=int, default=256)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=8, help="in each round")
-    parser.add_argument("--as-peer", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    steps = WARM_UP + options.steps
-    if options.as_peer:
-        print(json.dumps(pytorch_steps(options.workload, options.threads, options.seq, steps)))
-        return
-    ratios = []
-    with tempfile.TemporaryDirectory() as folder:
-        job = write_job(WORKLOADS[options.workload], Path(folder))
-        job += ["--device", "cpu", "--threads", str(options.threads), "--seq", str(options.seq)]
-        for _ in range(options.rounds):
-            ours, our_memory = anneal_steps(job, steps)
-            peer = [sys.executable, *sys.argv, "--as-peer"]
-            theirs, their_memory = json.loads(subprocess.check_output(peer, env=os.environ | TUNED))
-            our_ms, their_ms = (statistics.median(ms[WARM_UP:]) for ms in (ours, theirs))
-            ratios.append(their_ms / our_ms)
-            print(
-                f"anneal {our_ms:.0f} ms, {our_memory / 1e9:.2f} GB; "
-                f"PyTorch {their_ms:.0f} ms, {their_memory / 1e9:.2f} GB; ratio {ratios[-1]:.2f}"
-            )
-    print(f"{options.workload}: {statistics.median(ratios):.2f} times PyTorch's speed")
+    return times
 
 
 if __name__ == "__main__":
-    main()
+    compare("PyTorch", pytorch_steps, TUNED)

@@ -44,19 +44,6 @@ WORKLOADS = {
 }
 
 
-def pytorch_model(workload: Workload) -> Any:
-    import transformers
-
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**workload.config()))
-    if not workload.lora_rank:
-        return model
-    import peft
-
-    return peft.get_peft_model(
-        model, peft.LoraConfig(r=workload.lora_rank, target_modules="all-linear")
-    )
-
-
 def write_job(workload: Workload, folder: Path) -> list[str]:
     """Writes a config and random tokens, and returns the arguments that train on them."""
     (folder / "config.json").write_text(json.dumps(workload.config()))

@@ -2,6 +2,8 @@
 
 #include "kernels/matmul.h"
 
+#include <assert.h>
+
 static bool accumulates(const Run *run) {
     return frame_adds_to(run->frame, run->node->output[0]);
 }
@@ -130,6 +132,7 @@ static void run_quantize(const Run *run) {
     const float *x = run_input(run, 0), step = run->node->number, rounder = 0x1.8p23f;
     float *y = run_output(run, 0);
     size_t count = run_rows(run) * run_tokens(run);
+    assert(x && y);
     if (step == 0 && y != x)
         memcpy(y, x, count * sizeof *y);
     for (size_t i = 0; step != 0 && i < count; i++) {

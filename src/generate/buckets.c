@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "engine/selftest.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { QUERIES, MASK, KEY_PORT, VALUE_PORT, PORT_COUNT };
@@ -144,6 +145,7 @@ bool buckets_open(Cache *c, anneal_error *error) {
     for (; (size_t)SHORTEST_BUCKET << b->count <= c->capacity; b->count++)
         if (!(b->programs[b->count] = compile(c, (size_t)SHORTEST_BUCKET << b->count, error)))
             return false;
+    assert(b->count > 0);
     const Program *longest = b->programs[b->count - 1];
     return (b->queries =
                 device->ops->create_surface(device, longest->inputs[QUERIES].size, error)) &&

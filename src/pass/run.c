@@ -62,7 +62,7 @@ static bool take_off(Pass *pass, Cursor *c, double *since) {
     Scope scope = pass->plan.steps[c->at].scope;
     c->flight = (Flight){&pass->engine, &pass->engine.dispatches[c->at], &c->slate->frame,
                          (size_t)(c->slate - pass->slates), .scale = 1};
-    if (scope.backward)
+    if (c->step)
         c->flight.scale = gradient_scale(c, scope.part);
     if (!flight_send(&c->flight, pass->runtime->pool))
         return false;

@@ -142,7 +142,7 @@ static bool write_optimizer(const Trainer *t, const char *path, anneal_error *er
 static json_t *describe_data(const Trainer *t) {
     return json_pack("{ss sI sI ss}", "data", hex(t->dataset.corpus->fingerprint).text, "seq",
                      (json_int_t)t->dataset.cut.length, "batch",
-                     (json_int_t)(t->shape.sequences.batch * t->team.group.count), "seed",
+                     (json_int_t)t->shape.sequences.batch * (json_int_t)t->team.group.count, "seed",
                      hex(t->seed).text);
 }
 

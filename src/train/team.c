@@ -61,7 +61,7 @@ bool team_join(Team *t, const anneal_group *group, const Model *model, anneal_er
                            MAX_RANKS);
     return t->group.count == 1 || ((((t->buckets = calloc(layers + 1, sizeof(Bucket))) &&
                                      (t->small = calloc(SMALL_ROOM, sizeof(float))) &&
-                                     (t->slots = calloc(t->group.count * SLOTS, sizeof(double)))) ||
+                                     (t->slots = calloc(t->group.count, sizeof(double[SLOTS])))) ||
                                     fail_memory(error, "joining the other ranks")) &&
                                    (t->lane = lane_create(layers + 1, error)));
 }

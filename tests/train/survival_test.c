@@ -5,7 +5,8 @@
 
 /* ANNEAL_TEST_KILLS asks for more. */
 TEST(kills_at_random_moments_change_nothing) {
-    long kills = getenv("ANNEAL_TEST_KILLS") ? strtol(getenv("ANNEAL_TEST_KILLS"), NULL, 10) : 20;
+    const char *asked = getenv("ANNEAL_TEST_KILLS");
+    long kills = asked ? strtol(asked, NULL, 10) : 20;
     float *seconds = test_uniform((size_t)kills, 0, 0.08f);
     small_model(1);
     const char *train = TRAIN "--device cpu --accum 3 --schedule constant --save-every 2";

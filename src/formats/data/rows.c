@@ -89,7 +89,7 @@ static bool encode_row(RowReader *r, json_t *row, anneal_error *error) {
     if (r->text.failed || r->spans.failed)
         return fail_memory(error, "reading a row");
     size_t *spans = r->encoding->marks = (size_t *)(void *)r->spans.data;
-    size_t count = r->encoding->mark_count = r->spans.size / sizeof *spans;
+    size_t count = r->encoding->mark_count = spans ? r->spans.size / sizeof *spans : 0;
     if (!tokenizer_encode(t, (Slice){r->text.size ? r->text.data : "", r->text.size}, plain,
                           r->encoding, error))
         return false;

@@ -66,5 +66,5 @@ json_t *value_test(Renderer *r, const Term *test, json_t *value, json_t *argumen
 enum { MAX_ARGUMENTS = 3 };
 
 /* `subject` is a method's object or a filter's input. */
-json_t *builtin_call(Renderer *r, const Term *call, json_t *subject,
+json_t *builtin_call(Renderer *r, const Term *term, json_t *subject,
                      json_t *const arguments[MAX_ARGUMENTS], json_t *keywords);

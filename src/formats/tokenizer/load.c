@@ -246,11 +246,11 @@ static bool read_added(Tokenizer *t, const json_t *list, anneal_error *error) {
 static size_t count_ids(json_t *vocabulary, const json_t *added) {
     size_t count = 1;
     for (void *at = json_object_iter(vocabulary); at; at = json_object_iter_next(vocabulary, at))
-        count = max_size(count, (size_t)(id_in(json_object_iter_value(at), MAX_VOCABULARY) + 1));
+        count = max_size(count, (size_t)id_in(json_object_iter_value(at), MAX_VOCABULARY) + 1);
     for (size_t i = 0; i < json_array_size(added); i++)
         count = max_size(
             count,
-            (size_t)(id_in(json_object_get(json_array_get(added, i), "id"), MAX_VOCABULARY) + 1));
+            (size_t)id_in(json_object_get(json_array_get(added, i), "id"), MAX_VOCABULARY) + 1);
     return count;
 }
 

@@ -1,0 +1,42 @@
+"""Runs the commands that the manual shows, page by page. A `console` block cannot run here."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import BUILD, ROOT, anneal, run, smollm2
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = r"```(sh|python)\n(.*?)```"
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if re.search(BLOCK, p.read_text(), re.DOTALL)], ids=lambda p: p.name
+)
+def test_commands(tmp_path, page):
+    (tmp_path / "build").symlink_to(BUILD)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    path = os.pathsep.join([str(BUILD), str(Path(sys.executable).parent), os.environ["PATH"]])
+    for language, block in re.findall(BLOCK, page.read_text(), re.DOTALL):
+        if "SmolLM2" in block:
+            smollm2()
+        run(
+            *(["sh", "-ec"] if language == "sh" else ["python", "-c"]),
+            block,
+            cwd=tmp_path,
+            env={"PATH": path},
+            input="",
+        )
+
+
+def test_the_command_reference_is_current():
+    assert (ROOT / "docs/commands.md").read_text() == anneal("manual", "markdown").stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links(page):
+    for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
