@@ -56,6 +56,7 @@ def compare(peer_name: str, peer_steps: PeerSteps, environment: dict[str, str]) 
             ratios.append(their_ms / our_ms)
             print(
                 f"anneal {our_ms:.0f} ms, {our_memory / 1e9:.2f} GB; "
-                f"{peer_name} {their_ms:.0f} ms, {their_memory / 1e9:.2f} GB; ratio {ratios[-1]:.2f}"
+                f"{peer_name} {their_ms:.0f} ms, {their_memory / 1e9:.2f} GB; "
+                f"ratio {ratios[-1]:.2f}"
             )
     print(f"{options.workload}: {statistics.median(ratios):.2f} times {peer_name}'s speed")

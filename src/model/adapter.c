@@ -93,8 +93,9 @@ static bool read_settings(Model *model, const json_t *json, AdapterFormat format
                                           "use_qalora"};
     const char *key = format == ADAPTER_PEFT ? "peft_type" : "fine_tune_type",
                *kind = json_text(json, key);
-    if (kind && strcmp(kind, format == ADAPTER_PEFT ? "LORA" : "lora") != 0)
-        return fail(error, "%s is %.40s; only LoRA is supported", key, kind);
+    const char *wanted = format == ADAPTER_PEFT ? "LORA" : "lora";
+    if (kind && strcmp(kind, wanted) != 0)
+        return fail(error, "%s is \"%.40s\", and only \"%s\" is supported", key, kind, wanted);
     for (size_t i = 0; i < COUNT(refused); i++)
         if (is_in_use(json_object_get(json, refused[i])))
             return fail(error, "%s is not supported", refused[i]);
