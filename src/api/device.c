@@ -22,7 +22,10 @@ static bool open_engine(Runtime *r, const anneal_device_options *o, anneal_error
     static const char *const names[] = {"auto", "ane", "cpu", "sim"};
     static const char *const arithmetics[] = {"blas", "exact"};
     size_t kind, exact;
-    if (!options_choose(&kind, "the device", o->name, names, COUNT(names), error) ||
+    const char *preferred = getenv("ANNEAL_DEVICE");
+    bool deferred = preferred && *preferred && (!o->name || strcmp(o->name, "auto") == 0);
+    if (!options_choose(&kind, deferred ? "ANNEAL_DEVICE" : "the device",
+                        deferred ? preferred : o->name, names, COUNT(names), error) ||
         !options_choose(&exact, "the arithmetic", o->arithmetic, arithmetics, COUNT(arithmetics),
                         error))
         return false;

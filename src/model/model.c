@@ -142,6 +142,8 @@ bool model_set_residual_scale(Model *model, const char *name, anneal_error *erro
     size_t deepnet;
     if (!options_choose(&deepnet, "the residual scale", name, names, COUNT(names), error))
         return false;
+    if (name && model->lora_rank)
+        return fail_option(error, "an adapter cannot change its base's residual scale");
     if (name)
         model->config.residual_scale = deepnet ? config_deepnet_scale(&model->config) : 1;
     return true;

@@ -48,8 +48,8 @@ TEST(a_model_too_deep_to_bake_is_pointed_to_the_dynamic_pipeline) {
 }
 
 TEST(differences_between_systems_change_nothing) {
-    static const char *const faults[] = {"bare",      "cached",     "stale-cache",
-                                         "wide-rows", "port-order", "load-once"};
+    static const char *const faults[] = {"bare",       "cached",    "stale-cache", "wide-rows",
+                                         "port-order", "load-once", "sleepy"};
     small_model(2);
     Outcome healthy = train("", "");
     for (size_t i = 0; i < COUNT(faults); i++)

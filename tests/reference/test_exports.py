@@ -178,6 +178,33 @@ def test_llama2c_round_trip(tmp_path):
     assert abs(logits_after(out, IDS, [len(IDS)]) - wanted[-1]).max() < 1e-4
 
 
+def test_llama2c_version_1(tmp_path):
+    model = random_model("llama", head_dim=12)
+    weights = model.state_dict()
+
+    def stored(name):
+        w = weights[f"{name}.weight"]
+        turned = name.endswith(("q_proj", "k_proj"))
+        return (w.unflatten(0, (-1, 2, 6)).transpose(1, 2) if turned else w).numpy().tobytes()
+
+    def by_layer(*kinds):
+        return [f"model.layers.{layer}.{kind}" for kind in kinds for layer in range(2)]
+
+    names = [
+        *by_layer("input_layernorm", "post_attention_layernorm"),
+        "model.norm",
+        "model.embed_tokens",
+    ]
+    names += by_layer(*(f"self_attn.{x}_proj" for x in "qkvo"))
+    names += [*by_layer("mlp.gate_proj", "mlp.down_proj", "mlp.up_proj"), "lm_head"]
+    header = struct.pack("<9ib", 0x616B3432, 1, 72, 172, 2, 6, 2, 301, 64, 0).ljust(256, b"\0")
+    (tmp_path / "m.bin").write_bytes(header + b"".join(map(stored, names)))
+    assert (
+        abs(logits_after(tmp_path / "m.bin", IDS, [len(IDS)]) - logits_of(model, IDS)[-1]).max()
+        < 1e-4
+    )
+
+
 def test_stories260k(tmp_path):
     folder, text = data_path("stories260K"), data_path("tinystories-sample.txt")
     anneal("export", "--model", folder, "--format", "hf", "--out", tmp_path / "hf")

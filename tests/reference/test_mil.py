@@ -9,7 +9,7 @@ from coremltools.converters.mil import Builder
 from coremltools.converters.mil.mil import Function, types
 from coremltools.libmilstoragepython import _BlobStorageReader
 
-from support import BUILD, anneal, random_model
+from support import BUILD, anneal, random_model, write_rows
 
 OPSETS = {"ios16": coremltools.target.iOS16, "ios18": coremltools.target.iOS18}
 NUMPY = {"fp16": numpy.float16, "fp32": numpy.float32, "int32": numpy.int32, "int8": numpy.int8}
@@ -117,6 +117,21 @@ def test_diagnostic_programs(tmp_path, command):
     env = {"ANNEAL_SYSTEM_ROOT": str(BUILD / "standin"), "ANNEAL_STANDIN_RECORD": str(tmp_path)}
     anneal(*command.split(), env=env)
     assert "conv" in rebuild_all(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("command", "op"),
+    [
+        (["generate", "--max-tokens", 1, "--context", 256], "softmax"),
+        (["generate", "--max-tokens", 1, "--context", 1, "--quantize", "w8a8"], "dequantize"),
+        (["train", "--lora", 4, "--steps", 1, "--seq", 40, "--data", "rows.jsonl"], "conv"),
+    ],
+)
+def test_programs_with_frozen_weights(tmp_path, command, op):
+    write_rows(tmp_path / "rows.jsonl", [{"text": "one"}, {"text": "two"}])
+    env = {"ANNEAL_SYSTEM_ROOT": str(BUILD / "standin"), "ANNEAL_STANDIN_RECORD": str(tmp_path)}
+    anneal(*command, "--model", "tiny", env=env, cwd=tmp_path)
+    assert op in rebuild_all(tmp_path)
 
 
 @pytest.mark.parametrize(

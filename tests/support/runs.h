@@ -4,7 +4,7 @@
 #include "support/test.h"
 
 #define FABLES "'" SOURCE_DIR "/examples/fables.txt'"
-#define ON_STANDIN "TMPDIR=$PWD/tmp ANNEAL_SYSTEM_ROOT='" BUILD_DIR "/standin' "
+#define ON_STANDIN "ANNEAL_DEVICE= TMPDIR=$PWD/tmp  ANNEAL_SYSTEM_ROOT='" BUILD_DIR "/standin' "
 
 /* Trains the model of small_model() on FABLES. Later flags replace these. */
 #define TRAIN                                                                                      \

@@ -184,6 +184,7 @@ static int set_up(void **state) {
     current.random = (Random){hash_bytes(test->name, strlen(test->name), 0)};
     current.folder = test_format("%s/anneal-test-XXXXXX", temporary ? temporary : "/tmp");
     test_error = (anneal_error){0};
+    setenv("ANNEAL_DEVICE", "cpu", 1); /* a Mac's engine is for `anneal doctor` to test */
     return mkdtemp(current.folder) ? setenv("XDG_CACHE_HOME", current.folder, 1) : -1;
 }
 
