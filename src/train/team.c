@@ -55,7 +55,7 @@ static void sum_bucket(void *team, const void *argument) {
 bool team_join(Team *t, const anneal_group *group, const Model *model, anneal_error *error) {
     size_t layers = model->config.layers;
     *t = (Team){group ? *group : (anneal_group){.count = 1}, model, .unsent_layers = layers};
-    if (t->group.rank >= t->group.count || t->group.count > MAX_RANKS ||
+    if (!t->group.count || t->group.rank >= t->group.count || t->group.count > MAX_RANKS ||
         (t->group.count > 1 && !t->group.sum))
         return fail_option(error, "a group needs up to %d ranks, this one among them, and a sum",
                            MAX_RANKS);

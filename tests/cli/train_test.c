@@ -31,6 +31,7 @@ TEST(every_placement_follows_the_cpu_and_its_own_plan) {
                                             "--accum 1 %s",
                                             placements[i]));
         expect(reported(sim, "dispatches") == 4 * json_field(plan.out, "plan", 0, "dispatches"));
+        expect(reported(sim, "host_bytes") == 4 * json_field(plan.out, "plan", 0, "host_bytes"));
         expect(reported(sim, "engine_flops") ==
                4 * json_field(plan.out, "plan", 0, "engine_flops"));
     }
