@@ -57,11 +57,10 @@ static bool holds(const char *path, const void *data, size_t size) {
 /* Not synced: the file need not outlive a crash. */
 static bool write_file(const Folder *f, const char *name, const void *data, size_t size,
                        bool replace, anneal_error *error) {
-    Path path = path_join(f->path.text, name), parent = path;
+    Path path = path_join(f->path.text, name);
     if (!replace && holds(path.text, data, size))
         return true;
-    *strrchr(parent.text, '/') = '\0';
-    if (!directory_create(parent.text, error))
+    if (!directory_create(path_parent(path.text).text, error))
         return false;
     FILE *file = fopen(path.text, "wb");
     bool written = file && fwrite(data, 1, size, file) == size;

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <libgen.h>
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -110,17 +110,14 @@ bool file_replace(const char *path, const void *data, size_t size, anneal_error 
 }
 
 bool path_rename(const char *from, const char *to, anneal_error *error) {
-    char *copy = strdup(to);
-    if (!copy)
-        return fail_with(error, ANNEAL_NO_MEMORY, "out of memory saving %s", to);
     bool ok = rename(from, to) == 0 || fail(error, "cannot replace %s: %s", to, strerror(errno));
-    int folder = ok ? open(dirname(copy), O_RDONLY | O_CLOEXEC) : -1;
+    int folder = ok ? open(path_parent(to).text, O_RDONLY | O_CLOEXEC) : -1;
     if (folder >= 0) {
         if (sync_to_disk(folder) && errno != EINVAL && errno != ENOTSUP) /* some disks can't */
             ok = fail(error, "cannot write %s: %s", to, strerror(errno));
         close(folder);
     }
-    free(copy);
+
     return ok;
 }
 

@@ -4,7 +4,8 @@
 #include "base/error.h"
 
 /* Copies a caller's option struct, which may be NULL or from another release, over `options`,
- * which holds the defaults. Both start with their size. */
+ * which holds the defaults. Both start with their size. A new field must start past the
+ * struct's old size, since a caller's padding holds anything. */
 bool options_take(void *options, const void *given, anneal_error *error);
 
 /* Sets `choice` to the place of `given` in `names`, or to 0 for NULL. */

@@ -54,8 +54,10 @@ static bool calibrate(Precision *p, const Model *model, const Runtime *runtime,
         tell_progress(&runtime->listener, "calibrating", i + 1, windows);
     }
     for (size_t i = 0; ok && i < count; i++)
-        if (sites[i].peak * sites[i].count < MOST_PEAK_TO_MEAN * sites[i].sum && ++chosen)
-            p->steps[i] = f16_to_float(f16_from_float(fmaxf((float)sites[i].peak / 127, 0x1p-14f)));
+        if (sites[i].peak * sites[i].count < MOST_PEAK_TO_MEAN * sites[i].sum) {
+            p->steps[i] = int8_step((float)sites[i].peak);
+            chosen++;
+        }
     if (ok)
         tell_notice(&runtime->listener, "%zu of %zu activations suit int8; the rest carry outliers",
                     chosen, count);

@@ -10,7 +10,10 @@ static size_t quantized_bytes(const Parameter *p) {
     return round_up(axis_length(p->shape.rows) * sizeof(float), 64) + shape_count(p->shape);
 }
 
-/* A row's scale is an fp16 number, so that the engine and the host have the same weights. */
+float int8_step(float peak) {
+    return f16_to_float(f16_from_float(fmaxf(peak / 127, 0x1p-14f)));
+}
+
 static bool quantize_rows(Parameter *p, float *row, anneal_error *error) {
     size_t rows = axis_length(p->shape.rows), cols = axis_length(p->shape.cols);
     if (!(p->scales = memory_reserve(quantized_bytes(p))))
@@ -19,8 +22,7 @@ static bool quantize_rows(Parameter *p, float *row, anneal_error *error) {
     for (size_t r = 0; r < rows; r++) {
         kernels()->widen(row, (const char *)p->data + r * cols * dtype_size(p->dtype), p->dtype,
                          cols, 1);
-        float scale = p->scales[r] = f16_to_float(
-            f16_from_float(fmaxf(kernels()->peak(row, DTYPE_F32, cols) / 127, 0x1p-14f)));
+        float scale = p->scales[r] = int8_step(kernels()->peak(row, DTYPE_F32, cols));
         for (size_t c = 0; c < cols; c++)
             p->quantized[r * cols + c] = (int8_t)(row[c] / scale + copysignf(0.5f, row[c]));
     }

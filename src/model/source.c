@@ -43,8 +43,10 @@ static bool find_only_model_file(Path *path, const char *folder) {
     DIR *entries = opendir(folder);
     for (const struct dirent *entry; entries && (entry = readdir(entries));)
         if (path_has_extension(entry->d_name, ".bin") && strncmp(entry->d_name, "tok", 3) != 0 &&
-            *entry->d_name != '.' && ++count)
+            *entry->d_name != '.') {
             *path = path_join(folder, entry->d_name);
+            count++;
+        }
     if (entries)
         closedir(entries);
     return count == 1;
