@@ -205,7 +205,10 @@ static json_t *stop_tokens_to_json(const Config *c) {
     json_t *list = json_array();
     for (size_t i = 0; i < c->stop_token_count; i++)
         json_array_append_new(list, json_integer(c->stop_tokens[i]));
-    return list;
+    if (json_array_size(list) == c->stop_token_count)
+        return list;
+    json_decref(list);
+    return NULL;
 }
 
 json_t *config_to_json(const Config *c, DType dtype) {
