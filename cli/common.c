@@ -1,5 +1,6 @@
 #include "common.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 Common common = {
@@ -150,4 +151,12 @@ const char *device_caveat(const char *device) {
     return strcmp(device, "stand-in") == 0
                ? "Times are the stand-in's on this machine, not a Neural Engine's."
                : NULL;
+}
+
+anneal_meter *open_meter(void) {
+    const char *root = getenv("ANNEAL_SYSTEM_ROOT");
+    anneal_meter *meter = anneal_meter_open();
+    if (meter && root && *root)
+        print_warning("energy and power figures are the stand-in's, and measure nothing");
+    return meter;
 }

@@ -50,3 +50,6 @@ int run_job(bool (*work)(Job *job, anneal_error *error));
 
 /* What must be said beside times from this device, or NULL. */
 const char *device_caveat(const char *device);
+
+/* anneal_meter_open, with a warning if the counters are the stand-in's. */
+anneal_meter *open_meter(void);

@@ -72,7 +72,7 @@ static void show_training(const Job *job, const anneal_cost *cost, double ms, do
     printf("Speed   %.0f tokens/s, %.1f ms/step, %.3f TFLOPS\n", 1e3 * tokens / ms, ms, tflops);
     if (isfinite(peak))
         printf("Peak    %.0f%% of the %.3f TFLOPS measured here\n", 100 * tflops / peak, peak);
-    printf("Memory  %.2f GB\n", cost->memory_bytes / 1e9);
+    printf("Memory  %.2f GB, as planned\n", cost->memory_bytes / 1e9);
     if (isfinite(joules))
         printf("Energy  %.4f J/token\n\n", joules / tokens);
     else
@@ -89,7 +89,7 @@ static bool time_training(Job *job, anneal_error *error) {
         open_random_tokens(job, error)
             ? anneal_trainer_create(job->model, job->device, job->data, &options, error)
             : NULL;
-    anneal_meter *meter = anneal_meter_open();
+    anneal_meter *meter = open_meter();
     double start = 0, peak, timed = (double)(UPDATES * bench_accum);
     bool ok = trainer && anneal_trainer_tune(trainer, error);
     for (uint64_t step = 0; ok && step < options.steps; step++) {

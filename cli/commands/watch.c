@@ -73,7 +73,7 @@ static int watch(char **operands) {
     const char *terminal = getenv("TERM");
     History history = {0};
     anneal_error error;
-    anneal_meter *meter = anneal_meter_open();
+    anneal_meter *meter = open_meter();
     double metered = seconds_now();
     bool ok = history_update(&history, operands[0], &error);
     poll(NULL, 0, meter ? METERING_MS : 0);

@@ -1,4 +1,4 @@
-/* Element types, and the scalar conversions between them. kernels/convert.h has the fast ones. */
+/* Element types, and the scalar conversions between them. The kernels have fast ones. */
 #pragma once
 
 #include "base/common.h"

@@ -1,14 +1,16 @@
 """Gradients, updates and saved folders, against PyTorch and transformers."""
 
+import json
 import math
 
 import numpy
 import pytest
 import torch
 import transformers
+from safetensors import safe_open
 from safetensors.torch import load_file
 
-from support import FAMILIES, anneal_json, data_path, random_model, token_file
+from support import FAMILIES, anneal, anneal_json, data_path, random_model, token_file
 
 SEQ, BATCH = 37, 3
 SETTINGS = {
@@ -192,6 +194,27 @@ def test_deepnet_scale_is_folded_on_saving(tmp_path, dtype, tolerance):
     assert lines[0]["loss"] == pytest.approx(wanted, abs=1e-5)
     saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "run", dtype="float32")
     assert loss_of(saved, windows).item() == pytest.approx(wanted, abs=tolerance)
+
+
+def test_a_layer_that_overflows_fp16_moves_to_the_host(tmp_path):
+    model = random_model("llama")
+    with torch.no_grad():
+        model.model.layers[0].mlp.up_proj.weight *= 300
+        model.model.layers[0].mlp.down_proj.weight *= 300
+    model.save_pretrained(tmp_path / "model")
+    data = token_file(tmp_path / "ids.bin", range(100))
+    options = ["eval", "--model", tmp_path / "model", "--data", data, "--json", "--device"]
+    result = anneal(*options, "sim")
+    assert "layer 0: its values overflow" in result.stderr
+    with torch.no_grad():
+        wanted = model(torch.arange(100)[None], labels=torch.arange(100)[None]).loss.item()
+    assert json.loads(result.stdout)["loss"] == pytest.approx(wanted, abs=2e-2)
+
+
+def test_saved_weights_name_their_format(tmp_path):
+    anneal("export", "--model", "tiny", "--format", "hf", "--out", tmp_path / "out")
+    with safe_open(tmp_path / "out/model.safetensors", "pt") as file:
+        assert file.metadata() == {"format": "pt"}
 
 
 def test_tiny_learns_shakespeare(tmp_path):

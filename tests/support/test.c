@@ -159,14 +159,6 @@ char *test_read(const char *path, size_t *size) {
     return copy;
 }
 
-char *test_data(const char *name) {
-    const char *folder = getenv("ANNEAL_TEST_DATA");
-    char *path = test_format("%s/%s", folder ? folder : "", name);
-    if (!folder || !path_exists(path))
-        test_skip(test_format("needs %s in the folder that ANNEAL_TEST_DATA names", name));
-    return path;
-}
-
 Outcome test_shell(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

@@ -61,9 +61,6 @@ char *test_file(const char *name, const void *data, size_t size);
 char *test_text_file(const char *name, const char *text);
 char *test_read(const char *path, size_t *size); /* NUL-terminated; size may be NULL */
 
-/* A file of the public data that is not shipped: under $ANNEAL_TEST_DATA. Skips without it. */
-char *test_data(const char *name);
-
 typedef struct Outcome {
     int status; /* 128 + the signal, if one ended it */
     char *out, *err;

@@ -63,6 +63,7 @@ TEST(a_measured_choice_replaces_the_estimate) {
     Outcome bench = exited(0, test_shell(ON_STANDIN "anneal bench train %s", job));
     expect(fabs(json_field(bench.out, "bench", 0, "joules_per_token") - 7.0 / (6 * 32)) < 1e-6);
     expect_contains(bench.out, "\"device\":\"cpu\"");
+    expect_contains(bench.err, "measure nothing");
     double host_flops[2];
     for (int all = 0; all < 2; all++) {
         Outcome plan = test_shell("printf '%s' >\"$(ls anneal/*/*/*.measured)\" && " ON_STANDIN
